@@ -1,0 +1,50 @@
+"""Slow, plain NumPy versions of the ops, with the public signatures (channels last).
+
+They take valid input only, ROIs as `[R, 5]` rows and truths padded to a dense array. Coordinates
+are computed in float32, so that they take the branches the kernels must take, and sums in float64.
+
+`<op>_grad(upstream, ...)` takes the op's arguments and returns its gradients by argument name.
+"""
+
+from tests.references.deform_conv import deform_conv2d, deform_conv2d_grad
+from tests.references.lattice import (
+    CRFKernel,
+    dense_crf,
+    permutohedral_filter,
+    permutohedral_filter_grad,
+    softmax,
+)
+from tests.references.matching import Targets, box_iou, multibox_target, nms, target_assign
+from tests.references.pooling import (
+    deformable_psroi_pool,
+    deformable_psroi_pool_grad,
+    psroi_pool,
+    psroi_pool_grad,
+    roi_align,
+    roi_align_grad,
+    roi_pool,
+    roi_pool_grad,
+)
+
+__all__ = [
+    "CRFKernel",
+    "Targets",
+    "box_iou",
+    "deform_conv2d",
+    "deform_conv2d_grad",
+    "deformable_psroi_pool",
+    "deformable_psroi_pool_grad",
+    "dense_crf",
+    "multibox_target",
+    "nms",
+    "permutohedral_filter",
+    "permutohedral_filter_grad",
+    "psroi_pool",
+    "psroi_pool_grad",
+    "roi_align",
+    "roi_align_grad",
+    "roi_pool",
+    "roi_pool_grad",
+    "softmax",
+    "target_assign",
+]
