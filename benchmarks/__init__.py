@@ -1,0 +1,1 @@
+"""Speed comparisons with other libraries: run `benchmarks.cpu` or `benchmarks.gpu`."""
