@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.25)
+project(detops LANGUAGES CXX)
+
+set(DETOPS_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (if nvcc is found)")
+option(DETOPS_TENSORFLOW "Build the TensorFlow and XLA libraries" ON)
+option(DETOPS_WERROR "Treat warnings as errors" OFF)
+set(DETOPS_SANITIZE "" CACHE STRING "Sanitizers for the host code, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INSTALL_RPATH "$ORIGIN")
+include_directories(${PROJECT_SOURCE_DIR})
+
+# A fused multiply-add would move bin edges from one backend to another, so kernels ask for it.
+set(host_options -Wall -Wextra -ffp-contract=off)
+if(DETOPS_WERROR)
+  list(APPEND host_options -Werror)
+endif()
+if(DETOPS_SANITIZE)
+  list(APPEND host_options -fsanitize=${DETOPS_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${DETOPS_SANITIZE})
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${host_options}>")
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+include(cmake/Cuda.cmake)
+
+add_subdirectory(cc)
+if(DETOPS_TENSORFLOW)
+  add_subdirectory(tf_ops)
+endif()

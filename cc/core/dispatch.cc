@@ -1,0 +1,57 @@
+// Which backends this build and this machine have.
+#include <cstdlib>
+
+#include "cc/core/op_def.h"
+
+namespace detops {
+
+const char* NameOf(Backend backend) {
+  constexpr const char* kNames[] = {"sse2", "avx2", "avx512", "neon", "emulated", "cuda"};
+  return kNames[static_cast<int>(backend)];
+}
+
+std::vector<Backend> CpuBackends() {
+#ifdef __x86_64__
+  std::vector<Backend> backends = {Backend::kSse2};
+  // F16C, which those kernels use too, is older than AVX2 on both Intel and AMD.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return backends;
+  backends.push_back(Backend::kAvx2);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+    backends.push_back(Backend::kAvx512);
+  }
+  return backends;
+#else
+  return {Backend::kNeon};
+#endif
+}
+
+static Status ChooseCpuBackend(Backend* chosen) {
+  const char* forced = std::getenv("DETOPS_ISA");
+  std::string names;
+  for (Backend backend : CpuBackends()) {
+    *chosen = backend;
+    if (forced && std::string_view(forced) == NameOf(backend)) return {};
+    names += Concat(names.empty() ? "" : ", ", NameOf(backend));
+  }
+  if (!forced || !*forced) return {};
+  return {Code::kInvalidArgument,
+          Concat("DETOPS_ISA is \"", forced, "\", but this CPU runs only: ", names, ".")};
+}
+
+Status DefaultCpuBackend(Backend* backend) {
+  static Backend chosen;
+  static const Status& status = *new Status(ChooseCpuBackend(&chosen));
+  *backend = chosen;
+  return status;
+}
+
+const char* CudaVersion() {
+#ifdef DETOPS_CUDA_VERSION
+  return DETOPS_CUDA_VERSION;
+#else
+  return nullptr;
+#endif
+}
+
+}  // namespace detops

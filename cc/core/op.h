@@ -1,0 +1,64 @@
+// How an op is declared. An op is a struct with:
+//
+//   kName          its name after "Detops"; SavedModels store it, so it never changes
+//   Function()     the Python function that error messages name
+//   attributes     members with defaults, listed by DETOPS_FIELDS
+//   Args<T>        its In and Out views, inputs first, listed by DETOPS_FIELDS
+//   Infer(args)    checks attributes and input shapes, then sets the output shapes
+#pragma once
+
+#include <tuple>
+#include <vector>
+
+#include "cc/core/op_def.h"
+#include "cc/core/view.h"
+
+#define DETOPS_FIELDS(...)                                 \
+  static constexpr const char* kFieldNames = #__VA_ARGS__; \
+  auto Fields() { return std::tie(__VA_ARGS__); }
+
+namespace detops {
+
+// Defaults that an op may hide.
+struct OpBase {
+  static constexpr bool kTakesHalf = true;
+  static constexpr const char* kFieldNames = "";
+  static std::tuple<> Fields() { return {}; }
+  static std::vector<PaddedAxis> PaddedAxes() { return {}; }
+};
+
+template <typename Struct, typename Visit>
+void ForEachField(Struct& fields, Visit visit) {
+  std::apply([&](auto&... field) { (visit(field), ...); }, fields.Fields());
+}
+
+template <typename V>
+constexpr bool kIsInput = std::is_const_v<typename std::decay_t<V>::Element>;
+
+template <typename Op, typename T>
+typename Op::template Args<T> BindArgs(const Call& call) {
+  typename Op::template Args<T> args{};
+  auto input = call.inputs.begin(), output = call.outputs.begin();
+  ForEachField(args, [&](auto& view) {
+    const Tensor& tensor = kIsInput<decltype(view)> ? *input++ : *output++;
+    view.data = static_cast<decltype(view.data)>(tensor.data);
+    for (int axis = 0; axis < view.kRank; ++axis) view.shape.sizes[axis] = tensor.shape[axis];
+  });
+  return args;
+}
+
+// Calls `run` with the call's tensors as Args of the element type `type`.
+template <typename Op, typename Run>
+void WithArgs(DType type, const Call& call, Run run) {
+  if constexpr (Op::kTakesHalf) {
+    if (type == DType::kFloat16) return run(BindArgs<Op, Half>(call));
+    if (type == DType::kBFloat16) return run(BindArgs<Op, BFloat16>(call));
+  }
+  type == DType::kFloat64 ? run(BindArgs<Op, double>(call)) : run(BindArgs<Op, float>(call));
+}
+
+// Defined by DETOPS_KERNEL in the op's cpu.cc and gpu.cu. One that is missing fails the link.
+template <typename Op, Backend>
+void Kernel(const Context& context, const Op& op, DType type, const Call& call);
+
+}  // namespace detops

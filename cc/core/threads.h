@@ -1,0 +1,59 @@
+// Threads and scratch memory for CPU kernels.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+
+#include "cc/core/context.h"
+
+namespace detops {
+
+class Cpu {
+ public:
+  explicit Cpu(const Context& context) : context_(&context), threads_(context.threads) {}
+
+  int threads() const { return threads_; }
+
+  // Runs task(i) for every i below `count`, and rethrows the error of the lowest i that had one.
+  // The caller works too and never waits for a task that has not started, so this cannot deadlock
+  // when it is nested or when it runs on the pool's only thread.
+  void ForEach(int64_t count, const std::function<void(int64_t)>& task) const;
+
+  // Splits the items into ranges that are worth a task each. `cost` is roughly how many elements
+  // one item touches.
+  void ForRanges(int64_t count, int64_t cost,
+                 const std::function<void(int64_t begin, int64_t end)>& task) const;
+
+  // For parts, such as images, that are parallel inside: `inner` is to be used there. It has
+  // threads only while there are too few parts to keep them all busy.
+  void ForParts(int64_t count, int64_t cost,
+                const std::function<void(const Cpu& inner, int64_t part)>& task) const;
+
+  // Itself, or one without threads when waking them would take longer than the work.
+  Cpu For(double cost) const;
+
+ private:
+  const Context* context_;
+  int threads_;
+};
+
+struct FreeScratch {
+  void operator()(void* memory) const;
+};
+void* AllocateScratch(int64_t count, size_t element_size);
+
+// Uninitialised, and aligned to a cache line.
+template <typename T>
+class Buffer {
+ public:
+  explicit Buffer(int64_t count) : memory_(static_cast<T*>(AllocateScratch(count, sizeof(T)))) {}
+
+  T* data() const { return memory_.get(); }
+  T& operator[](int64_t index) const { return memory_.get()[index]; }
+
+ private:
+  std::unique_ptr<T, FreeScratch> memory_;
+};
+
+}  // namespace detops

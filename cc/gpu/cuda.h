@@ -1,0 +1,183 @@
+// The interface of gpu.h on CUDA. Everything is queued on the caller's stream; nothing waits.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cub/block/block_reduce.cuh>
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+
+#include "cc/gpu/base.h"
+
+#define DETOPS_DEVICE __device__
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+
+template <typename T>
+DETOPS_DEVICE void AtomicAdd(T* target, T value) {
+  atomicAdd(target, value);
+}
+DETOPS_DEVICE inline void AtomicAdd(int64_t* target, int64_t value) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(target), static_cast<unsigned long long>(value));
+}
+template <typename R>
+DETOPS_DEVICE void AtomicAdd(Pack<R>* target, Pack<R> pack) {
+  for (int i = 0; i < kPack; ++i) atomicAdd(&(*target)[i], pack[i]);
+}
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
+DETOPS_DEVICE inline void AtomicAdd(Pack<float>* target, Pack<float> pack) {
+  atomicAdd(reinterpret_cast<float4*>(target), make_float4(pack[0], pack[1], pack[2], pack[3]));
+}
+#endif
+DETOPS_DEVICE inline void AtomicMin(int32_t* target, int32_t value) { atomicMin(target, value); }
+DETOPS_DEVICE inline void AtomicMax(int32_t* target, int32_t value) { atomicMax(target, value); }
+DETOPS_DEVICE inline void AtomicOr(uint32_t* target, uint32_t bits) { atomicOr(target, bits); }
+DETOPS_DEVICE inline void AtomicXor(uint32_t* target, uint32_t bits) { atomicXor(target, bits); }
+DETOPS_DEVICE inline int32_t AtomicCompareAndSwap(int32_t* target, int32_t expected,
+                                                  int32_t value) {
+  return atomicCAS(target, expected, value);
+}
+DETOPS_DEVICE inline int CountBits(uint32_t bits) { return __popc(bits); }
+
+class Block {
+ public:
+  static constexpr int kThreads = 1024;
+
+  template <typename Body>
+  DETOPS_DEVICE void ForEach(int64_t count, Body body) const {
+    __syncthreads();
+    for (int64_t index = threadIdx.x; index < count; index += kThreads) body(index);
+    __syncthreads();
+  }
+
+  template <typename Body>
+  DETOPS_DEVICE void Once(Body body) const {
+    ForEach(1, [&](int64_t) { body(); });
+  }
+
+  template <typename Key>
+  DETOPS_DEVICE uint64_t Max(int64_t count, Key key) const {
+    return Reduce(count, key, [](uint64_t a, uint64_t b) { return a > b ? a : b; });
+  }
+
+  template <typename Term>
+  DETOPS_DEVICE uint64_t Sum(int64_t count, Term term) const {
+    return Reduce(count, term, [](uint64_t a, uint64_t b) { return a + b; });
+  }
+
+ private:
+  template <typename Term, typename Combine>
+  DETOPS_DEVICE uint64_t Reduce(int64_t count, Term term, Combine combine) const {
+    using BlockReduce = cub::BlockReduce<uint64_t, kThreads>;
+    __shared__ typename BlockReduce::TempStorage storage;
+    __shared__ uint64_t result;
+    uint64_t own = 0;
+    ForEach(count, [&](int64_t index) { own = combine(own, term(index)); });
+    own = BlockReduce(storage).Reduce(own, combine);
+    if (threadIdx.x == 0) result = own;
+    __syncthreads();
+    return result;
+  }
+};
+
+constexpr int kFlatThreads = 256;
+
+template <typename Body>
+__global__ void __launch_bounds__(kFlatThreads)
+    ForEachKernel(int64_t count, int64_t cols, Body body) {
+  const int64_t index = int64_t{blockIdx.x} * kFlatThreads + threadIdx.x;
+  if (index >= count) return;
+  const int64_t row = cols == 1 ? index : index / cols;
+  body(row, index - row * cols);
+}
+
+template <typename Part, typename Finish>
+__global__ void __launch_bounds__(kFlatThreads)
+    SumLanesKernel(int64_t count, Part part, Finish finish) {
+  const int64_t item = (int64_t{blockIdx.x} * kFlatThreads + threadIdx.x) / kSumLanes;
+  const int lane = threadIdx.x % kSumLanes;
+  decltype(part(item, lane)) sum{};
+  if (item < count) sum = part(item, lane);
+  for (int distance = 1; distance < kSumLanes; distance *= 2) {
+    for (int i = 0; i < kPack; ++i) sum[i] += __shfl_xor_sync(~0u, sum[i], distance);
+  }
+  if (item < count && lane == 0) finish(item, sum);
+}
+
+template <typename Shared, typename Body>
+__global__ void __launch_bounds__(Block::kThreads) ForEachBlockKernel(Body body) {
+  __shared__ Shared shared;
+  body(Block(), shared, int64_t{blockIdx.x});
+}
+
+class Gpu : public GpuBase {
+ public:
+  using GpuBase::GpuBase;
+
+  template <typename Body>
+  void ForEach(int64_t rows, int64_t cols, Body body) const {
+    const int64_t count = rows * cols;
+    Launch(ForEachKernel<Body>, CeilDiv(count, kFlatThreads), kFlatThreads, count, cols, body);
+  }
+
+  template <typename Part, typename Finish>
+  void SumLanes(int64_t count, Part part, Finish finish) const {
+    Launch(SumLanesKernel<Part, Finish>, CeilDiv(count * kSumLanes, kFlatThreads), kFlatThreads,
+           count, part, finish);
+  }
+
+  template <typename Shared, typename Body>
+  void ForEachBlock(int64_t count, Body body) const {
+    Launch(ForEachBlockKernel<Shared, Body>, count, Block::kThreads, body);
+  }
+
+  template <typename T>
+  void Fill(T* target, int64_t count, int byte) const {
+    if (count > 0) Check(cudaMemsetAsync(target, byte, count * sizeof(T), stream()));
+  }
+
+  template <typename Key>
+  void SortPairs(const Key* keys, Key* sorted_keys, const int32_t* values, int32_t* sorted_values,
+                 int64_t count, int key_bits = 8 * sizeof(Key)) const {
+    WithStorage([&](void* storage, size_t& bytes) {
+      return cub::DeviceRadixSort::SortPairs(storage, bytes, keys, sorted_keys, values,
+                                             sorted_values, static_cast<int>(count), 0, key_bits,
+                                             stream());
+    });
+  }
+
+  template <typename I>
+  void ExclusiveSum(I* values, int64_t count) const {
+    WithStorage([&](void* storage, size_t& bytes) {
+      return cub::DeviceScan::ExclusiveSum(storage, bytes, values, values, static_cast<int>(count),
+                                           stream());
+    });
+  }
+
+ private:
+  cudaStream_t stream() const { return static_cast<cudaStream_t>(context_.stream); }
+
+  static void Check(cudaError_t error) {
+    if (error != cudaSuccess) throw Error(Code::kInternal, cudaGetErrorString(error));
+  }
+
+  template <typename Function, typename... Arguments>
+  void Launch(Function kernel, int64_t blocks, int threads, Arguments... arguments) const {
+    if (blocks == 0) return;
+    Require(blocks <= INT32_MAX, "the work is past the GPU's limit of 2^31 - 1 thread blocks.");
+    kernel<<<static_cast<unsigned>(blocks), threads, 0, stream()>>>(arguments...);
+    Check(cudaGetLastError());
+  }
+
+  // CUB's algorithms are called twice: first to learn how much storage they need.
+  template <typename Algorithm>
+  void WithStorage(Algorithm algorithm) const {
+    size_t bytes = 0;
+    Check(algorithm(nullptr, bytes));
+    Check(algorithm(Scratch<char>(static_cast<int64_t>(bytes)), bytes));
+  }
+};
+
+}  // namespace DETOPS_BACKEND
+}  // namespace detops

@@ -1,0 +1,164 @@
+#include "cc/lattice/op.h"
+
+#include "cc/lattice/vertex_set.h"
+#include "cc/simd/vec.h"
+
+namespace detops {
+namespace {
+
+// Reads `count` rows of `width` elements, a row to a lane.
+template <typename R>
+DETOPS_INLINE void LoadColumns(const R* rows, int width, int count, Vec<R>* columns) {
+  for (int k = 0; k < width; ++k) {
+    Vec<R> column{};
+    for (int lane = 0; lane < kLanes<R>; ++lane)
+      column[lane] = rows[Min(lane, count - 1) * width + k];
+    columns[k] = column;
+  }
+}
+
+template <typename R>
+DETOPS_INLINE void StoreColumns(const Vec<R>* columns, int width, int count, R* rows) {
+  for (int lane = 0; lane < count; ++lane) {
+    for (int k = 0; k < width; ++k) rows[lane * width + k] = columns[k][lane];
+  }
+}
+
+template <typename R>
+[[noreturn]] void RefusePosition(const In<R, 3>& positions, int64_t point) {
+  const int64_t dims = positions.shape[2];
+  const R* bad = std::find_if(&positions[point * dims], positions.data + positions.size(),
+                              [](R value) { return !InRange(value); });
+  point = (bad - positions.data) / dims;
+  Refuse("`positions` row ", point % positions.shape[1], " of image ", point / positions.shape[1],
+         " must be finite and within the limit of -", kMaxPosition, " to ", kMaxPosition,
+         ", but it is ", Listed<R>{&positions[point * dims], static_cast<int>(dims)},
+         ". Positions are measured in standard deviations: is one of those too small?");
+}
+
+// Calls visit(first point, count, simplices) for `points`, a vector of them at a time.
+template <typename R, typename Visit>
+DETOPS_INLINE void ForEachSimplex(const Embedding<R>& embedding, const In<R, 3>& positions,
+                                  Range points, Visit visit) {
+  for (int64_t point = points.begin; point < points.end; point += kLanes<R>) {
+    const int count = static_cast<int>(Min<int64_t>(kLanes<R>, points.end - point));
+    Vec<R> columns[kMaxLatticeDims];
+    LoadColumns(&positions[point * embedding.dims], embedding.dims, count, columns);
+    for (int k = 0; k < embedding.dims; ++k) {
+      if (Any(!(columns[k] >= -R{kMaxPosition} && columns[k] <= R{kMaxPosition}))) {
+        RefusePosition(positions, point);
+      }
+    }
+    Simplex<Vec<R>> simplex;
+    embedding.Enclose(columns, simplex);
+    visit(point, count, simplex);
+  }
+}
+
+// Writes the weights of `points`, and their vertices as numbered in the returned set.
+template <int kWidth, typename R>
+VertexSet<kWidth> Place(const LatticeBuild::Args<R>& args, Range points) {
+  using Ints = typename VectorOf<int32_t, kLanes<R> * sizeof(int32_t)>::Type;
+  const Embedding<R> embedding(args.positions.shape[2]);
+  const int dims = embedding.dims, corners = dims + 1;
+  VertexSet<kWidth> set;
+  Key<kWidth> keys[kLanes<R>][kWidth + 1] = {};
+  ForEachSimplex(embedding, args.positions, points,
+                 [&](int64_t point, int count, const auto& simplex) {
+                   StoreColumns(simplex.weight, corners, count, &args.weights[point * corners]);
+                   for (int k = 0; k < dims; ++k) {
+                     const Ints base = __builtin_convertvector(simplex.base[k], Ints);
+                     const Ints rank = __builtin_convertvector(simplex.rank[k], Ints);
+                     for (int corner = 0; corner < corners; ++corner) {
+                       const Ints coordinate = Coordinate(base, rank, corner, dims);
+                       for (int lane = 0; lane < kLanes<R>; ++lane)
+                         keys[lane][corner].coordinates[k] = coordinate[lane];
+                     }
+                   }
+                   int32_t* vertices = &args.vertices[point * corners];
+                   for (int lane = 0; lane < count; ++lane) {
+                     for (int corner = 0; corner < corners; ++corner)
+                       *vertices++ = set.Insert(keys[lane][corner]);
+                   }
+                 });
+  return set;
+}
+
+template <int kWidth>
+void Link(const Cpu& cpu, const VertexSet<kWidth>& set, int dims, int32_t* neighbours) {
+  const int64_t row = 2 * (dims + 1);
+  std::fill_n(neighbours, set.size() * row, -1);
+  cpu.ForRanges(set.size(), 32 * row, [&](int64_t begin, int64_t end) {
+    for (int axis = 0; axis <= dims; ++axis) {
+      Key<kWidth> step = {};
+      for (int k = 0; k < dims; ++k) step.coordinates[k] = Step(axis, k, dims);
+      for (int64_t vertex = begin; vertex < end; ++vertex) {
+        Key<kWidth> key = set[vertex];
+        for (int k = 0; k < kWidth; ++k) key.coordinates[k] += step.coordinates[k];
+        const int32_t next = set.Find(key);
+        if (next < 0) continue;
+        neighbours[vertex * row + 2 * axis] = next;
+        neighbours[next * row + 2 * axis + 1] = static_cast<int32_t>(vertex);
+      }
+    }
+  });
+}
+
+// Each thread numbers the vertices of a run of points. Merging the runs in order gives the numbers
+// that one thread would have given.
+template <int kWidth, typename R>
+void Build(const Cpu& cpu, const LatticeBuild::Args<R>& args, int64_t image) {
+  const int64_t points = args.positions.shape[1], corners = args.vertices.shape[2];
+  const int64_t runs = Clamp<int64_t>(points / 2048, 1, cpu.threads());
+  const auto run_of = [&](int64_t run) {
+    return Range{image * points + points * run / runs, image * points + points * (run + 1) / runs};
+  };
+  std::vector<VertexSet<kWidth>> sets(runs);
+  cpu.ForEach(runs, [&](int64_t run) { sets[run] = Place<kWidth>(args, run_of(run)); });
+
+  VertexSet<kWidth>& all = sets[0];
+  for (int64_t run = 1; run < runs; ++run) {
+    std::vector<int32_t> numbers(sets[run].size());
+    for (int32_t own = 0; own < sets[run].size(); ++own) numbers[own] = all.Insert(sets[run][own]);
+    int32_t* vertices = &args.vertices[run_of(run).begin * corners];
+    cpu.ForRanges(run_of(run).size() * corners, 2, [&](int64_t begin, int64_t end) {
+      for (int64_t n = begin; n < end; ++n) vertices[n] = numbers[vertices[n]];
+    });
+  }
+  args.counts[image] = all.size();
+  Link(cpu, all, static_cast<int>(corners - 1),
+       args.neighbours.data + image * points * corners * 2 * corners);
+}
+
+template <typename R>
+void Run(const Cpu& cpu, const LatticeBuild&, const LatticeBuild::Args<R>& args) {
+  const int64_t dims = args.positions.shape[2];
+  const auto build = dims <= 2 ? Build<2, R> : dims <= 6 ? Build<6, R> : Build<kMaxLatticeDims, R>;
+  cpu.ForParts(args.positions.shape[0], 64 * args.positions.shape[1] * (dims + 1),
+               [&](const Cpu& inner, int64_t image) { build(inner, args, image); });
+}
+
+template <typename R>
+void Run(const Cpu& cpu, const LatticeBuildGrad&, const LatticeBuildGrad::Args<R>& args) {
+  const Embedding<R> embedding(args.positions.shape[2]);
+  const int dims = embedding.dims, corners = dims + 1;
+  cpu.ForRanges(
+      args.positions.size() / dims, 8 * corners * corners, [&](int64_t begin, int64_t end) {
+        ForEachSimplex(embedding, args.positions, {begin, end},
+                       [&](int64_t point, int count, const auto& simplex) {
+                         Vec<R> weight_grad[kMaxCorners], position_grad[kMaxLatticeDims];
+                         LoadColumns(&args.grad[point * corners], corners, count, weight_grad);
+                         embedding.PullBack(simplex, weight_grad, position_grad);
+                         StoreColumns(position_grad, dims, count,
+                                      &args.positions_grad[point * dims]);
+                       });
+      });
+}
+
+}  // namespace
+
+DETOPS_END_TARGET
+DETOPS_KERNEL(LatticeBuild)
+DETOPS_KERNEL(LatticeBuildGrad)
+
+}  // namespace detops

@@ -1,0 +1,174 @@
+#include "cc/multibox_target/op.h"
+
+#include "cc/gpu/pack.h"
+#include "cc/multibox_target/rules.h"
+
+namespace detops {
+namespace {
+
+template <typename T>
+struct Matcher {
+  MultiBoxTarget op;
+  MultiBoxTarget::Args<T> args;
+  int64_t batch, anchors, truths;
+  uint64_t* claims;     // [batch, truths]: the bid of each free truth for its best anchor
+  uint64_t* nearest;    // [batch, anchors]: the bid of each anchor for its best truth
+  uint64_t* hardness;   // [batch, anchors]: each candidate negative's bid
+  uint64_t* least_bid;  // [batch]: of a mined negative
+
+  DETOPS_DEVICE Box<float> Anchor(int64_t image, int64_t anchor) const {
+    return BoxAt(AnchorsOf(args, image) + 4 * anchor);
+  }
+
+  // A bad label makes the row padding. A box that is not finite overlaps nothing.
+  DETOPS_DEVICE bool IsTruth(int64_t row) const { return IsLabel(args.labels[row]); }
+
+  template <typename IsFree>
+  DETOPS_DEVICE uint64_t BestAnchor(const Block& block, int64_t image, int64_t row,
+                                    IsFree is_free) const {
+    const Box<float> truth = BoxAt(&args.boxes[4 * row]);
+    return block.Max(anchors, [&](int64_t anchor) {
+      const float iou = Iou(Anchor(image, anchor), truth);
+      return iou > kLeastClaim && is_free(anchor) ? Bid(iou, anchor) : 0;
+    });
+  }
+};
+
+struct Nothing {};
+
+template <typename T>
+void Compare(const Gpu& gpu, const Matcher<T>& m) {
+  gpu.ForEach(m.batch, m.anchors, [=] DETOPS_DEVICE(int64_t image, int64_t anchor) {
+    const Box<float> box = m.Anchor(image, anchor);
+    uint64_t best = 0;
+    for (int64_t truth = 0, row = image * m.truths; truth < m.truths; ++truth, ++row) {
+      if (m.IsTruth(row)) best = Max(best, Bid(Iou(box, BoxAt(&m.args.boxes[4 * row])), truth));
+    }
+    const int64_t at = image * m.anchors + anchor;
+    m.nearest[at] = best;
+    m.args.matches[at] = -1;
+    if (!m.op.mines()) return;
+
+    const T* logits = &m.args.logits[at * m.args.logits.shape[2]];
+    Real<T> odds = 0;
+    for (int64_t c = 1; c < m.args.logits.shape[2]; ++c) {
+      odds += std::exp(Widen(logits[c]) - Widen(logits[0]));
+    }
+    const bool candidate = IsFinite(box) && ScoreOf(best) < m.op.negative_mining_thresh;
+    m.hardness[at] = candidate ? Bid(Hardness(static_cast<float>(odds)), anchor) : 0;
+  });
+  gpu.ForEachBlock<Nothing>(
+      m.batch * m.truths, [=] DETOPS_DEVICE(const Block& block, Nothing&, int64_t row) {
+        const auto any = [](int64_t) { return true; };
+        const uint64_t bid = m.IsTruth(row) ? m.BestAnchor(block, row / m.truths, row, any) : 0;
+        block.Once([&] { m.claims[row] = bid; });
+      });
+}
+
+// Bipartite matching. A bid only ever falls, so one that is still valid on top is the best.
+template <typename T>
+DETOPS_DEVICE void Claim(const Block& block, const Matcher<T>& m, int64_t image) {
+  uint64_t* claims = m.claims + image * m.truths;
+  int32_t* matches = &m.args.matches[image * m.anchors];
+  const auto is_free = [&](int64_t anchor) { return matches[anchor] < 0; };
+  while (const uint64_t top = block.Max(m.truths, [&](int64_t t) { return claims[t]; })) {
+    const int32_t truth =
+        IndexOf(block.Max(m.truths, [&](int64_t t) { return claims[t] == top ? Bid(0, t) : 0; }));
+    const bool wins = is_free(IndexOf(top));
+    const uint64_t next = wins ? 0 : m.BestAnchor(block, image, image * m.truths + truth, is_free);
+    block.Once([&] {
+      if (wins) matches[IndexOf(top)] = truth;
+      claims[truth] = next;
+    });
+  }
+}
+
+struct Histogram {
+  static constexpr int kBits = 8, kBuckets = 1 << kBits;
+
+  int32_t sizes[kBuckets];
+  int32_t chosen, above;
+};
+
+// The least of the `wanted` highest bids, a digit at a time. Bids of 0 do not count.
+DETOPS_DEVICE uint64_t Select(const Block& block, Histogram& histogram, const uint64_t* bids,
+                              int64_t count, int64_t wanted) {
+  if (wanted == 0) return ~uint64_t{0};
+  uint64_t prefix = 0;
+  for (int shift = 64 - Histogram::kBits; shift >= 0; shift -= Histogram::kBits) {
+    block.ForEach(Histogram::kBuckets, [&](int64_t bucket) { histogram.sizes[bucket] = 0; });
+    block.ForEach(count, [&](int64_t n) {
+      const uint64_t digit = (bids[n] ^ prefix) >> shift;
+      if (bids[n] != 0 && digit < Histogram::kBuckets) AtomicAdd(&histogram.sizes[digit], 1);
+    });
+    block.ForEach(Histogram::kBuckets, [&](int64_t bucket) {
+      int32_t above = 0;
+      for (int other = 0; other < Histogram::kBuckets; ++other) {
+        above += other > bucket ? histogram.sizes[other] : 0;
+      }
+      if (above < wanted && (wanted <= above + histogram.sizes[bucket] || bucket == 0)) {
+        histogram.chosen = static_cast<int32_t>(bucket);
+        histogram.above = above;
+      }
+    });
+    prefix |= static_cast<uint64_t>(histogram.chosen) << shift;
+    wanted -= histogram.above;
+    if (wanted >= histogram.sizes[histogram.chosen]) break;
+  }
+  return Max<uint64_t>(prefix, 1);
+}
+
+template <typename T>
+void MatchAndMine(const Gpu& gpu, const Matcher<T>& m) {
+  gpu.ForEachBlock<Histogram>(
+      m.batch, [=] DETOPS_DEVICE(const Block& block, Histogram& histogram, int64_t image) {
+        Claim(block, m, image);
+        const int64_t first = image * m.anchors;
+        const uint64_t positives = block.Sum(m.anchors, [&](int64_t anchor) {
+          int32_t& match = m.args.matches[first + anchor];
+          const uint64_t nearest = m.nearest[first + anchor];
+          if (match < 0 && Overlaps(m.op, ScoreOf(nearest))) match = IndexOf(nearest);
+          if (match >= 0 && m.op.mines()) m.hardness[first + anchor] = 0;
+          return match >= 0;
+        });
+        if (!m.op.mines()) return;
+        const uint64_t least = Select(block, histogram, m.hardness + first, m.anchors,
+                                      NegativesWanted(m.op, static_cast<int64_t>(positives)));
+        block.Once([&] { m.least_bid[image] = least; });
+      });
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const MultiBoxTarget& op, const MultiBoxTarget::Args<T>& args) {
+  const int64_t batch = args.boxes.shape[0], truths = args.boxes.shape[1];
+  const int64_t anchors = args.anchors.shape[1];
+  const Matcher<T> m = {op,
+                        args,
+                        batch,
+                        anchors,
+                        truths,
+                        gpu.Scratch<uint64_t>(batch * truths),
+                        gpu.Scratch<uint64_t>(batch * anchors),
+                        gpu.Scratch<uint64_t>(op.mines() ? batch * anchors : 0),
+                        gpu.Scratch<uint64_t>(batch)};
+  Compare(gpu, m);
+  MatchAndMine(gpu, m);
+
+  const Rows<Real<T>> box_targets(args.box_targets.data, 4);
+  gpu.ForEach(batch, anchors, [=] DETOPS_DEVICE(int64_t image, int64_t anchor) {
+    const int64_t at = image * anchors + anchor;
+    if (args.matches[at] >= 0) return WritePositive(op, args, image, anchor, args.matches[at]);
+    const bool negative =
+        op.mines() ? m.hardness[at] >= m.least_bid[image] : IsFinite(m.Anchor(image, anchor));
+    box_targets.Write(4 * at, 0, {});
+    args.box_weights[at] = 0;
+    args.label_targets[at] = negative ? 0 : static_cast<int32_t>(op.ignore_label);
+    args.label_weights[at] = negative;
+  });
+}
+
+}  // namespace
+
+DETOPS_KERNEL(MultiBoxTarget)
+
+}  // namespace detops

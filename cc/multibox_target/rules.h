@@ -1,0 +1,69 @@
+// The rules of matching, mining and encoding that the CPU and the GPU share.
+#pragma once
+
+#include "cc/multibox_target/op.h"
+
+#include "cc/boxes/box.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+
+// A truth claims an anchor only above this IoU.
+constexpr float kLeastClaim = 1e-6f;
+
+// Orders items by a non-negative score and, among equals, puts the lowest index on top.
+// Every bid is above 0, which stands for none.
+DETOPS_INLINE uint64_t Bid(float score, int64_t index) {
+  return uint64_t{BitCast<uint32_t>(score)} << 32 | ~static_cast<uint32_t>(index);
+}
+DETOPS_INLINE float ScoreOf(uint64_t bid) {
+  return BitCast<float>(static_cast<uint32_t>(bid >> 32));
+}
+DETOPS_INLINE int32_t IndexOf(uint64_t bid) { return static_cast<int32_t>(~bid); }
+
+DETOPS_INLINE bool IsLabel(int32_t label) { return label >= 0 && label < INT32_MAX; }
+
+// The match of an anchor that no truth claimed, from its best overlap.
+DETOPS_INLINE bool Overlaps(const MultiBoxTarget& op, float best_iou) {
+  return op.overlap_threshold > 0 && best_iou > op.overlap_threshold;
+}
+
+// Mining ranks by the odds against the background, the sum over c > 0 of exp(logit c - logit 0).
+// That is the order of the background's probability, without its rounding to 1. NaN ranks hardest,
+// so that it reaches the loss.
+DETOPS_INLINE float Hardness(float odds) { return odds == odds ? odds : INFINITY; }
+
+DETOPS_INLINE int64_t NegativesWanted(const MultiBoxTarget& op, int64_t positives) {
+  const float by_ratio = Min(static_cast<float>(positives) * op.negative_mining_ratio, 0x1p31f);
+  return Max(static_cast<int64_t>(by_ratio), op.minimum_negative_samples);
+}
+
+template <typename R>
+DETOPS_INLINE void Encode(const MultiBoxTarget& op, const R* anchor, const R* truth, R* code) {
+  const R centre_variances[] = {op.variance_x, op.variance_y};
+  const R size_variances[] = {op.variance_width, op.variance_height};
+  for (int axis = 0; axis < 2; ++axis) {
+    const R size = anchor[axis + 2] - anchor[axis];
+    const R shift = (truth[axis] + truth[axis + 2]) / 2 - (anchor[axis] + anchor[axis + 2]) / 2;
+    code[axis] = shift / size / centre_variances[axis];
+    code[axis + 2] = std::log((truth[axis + 2] - truth[axis]) / size) / size_variances[axis];
+  }
+}
+
+template <typename T>
+DETOPS_INLINE const Real<T>* AnchorsOf(const MultiBoxTarget::Args<T>& args, int64_t image) {
+  return args.anchors.data + (args.anchors.shape[0] == 1 ? 0 : image) * args.anchors.shape[1] * 4;
+}
+
+template <typename T>
+DETOPS_INLINE void WritePositive(const MultiBoxTarget& op, const MultiBoxTarget::Args<T>& args,
+                                 int64_t image, int64_t anchor, int64_t truth) {
+  const int64_t at = image * args.anchors.shape[1] + anchor;
+  const int64_t row = image * args.boxes.shape[1] + truth;
+  Encode(op, AnchorsOf(args, image) + 4 * anchor, &args.boxes[4 * row], &args.box_targets[4 * at]);
+  args.box_weights[at] = args.label_weights[at] = 1;
+  args.label_targets[at] = args.labels[row] + 1;
+}
+
+}  // namespace DETOPS_BACKEND
+}  // namespace detops

@@ -1,0 +1,29 @@
+// The list of all ops.
+#include "cc/core/typed_op_def.h"
+#include "cc/deform_sample/op.h"
+#include "cc/lattice/op.h"
+#include "cc/multibox_target/op.h"
+#include "cc/nms/op.h"
+#include "cc/roi_max_pool/op.h"
+#include "cc/roi_sample/op.h"
+#include "cc/target_assign/op.h"
+
+namespace detops {
+
+// Never destroyed: TensorFlow's threads may still run kernels while the process exits.
+template <typename... Op>
+static const std::vector<const OpDef*>& Define() {
+  return *new std::vector<const OpDef*>{new TypedOpDef<Op>...};
+}
+
+const std::vector<const OpDef*>& Ops() {
+  static const auto& ops = Define<RoiMaxPool, RoiMaxPoolGrad, RoiMaxPoolSelect,             //
+                                  RoiSample, RoiSampleGrad, RoiSampleOffsetsGrad,           //
+                                  DeformSample, DeformSampleGrad, DeformSampleOffsetsGrad,  //
+                                  MultiBoxTarget, TargetAssign, Nms,                        //
+                                  LatticeBuild, LatticeBuildGrad, LatticeFilter,            //
+                                  LatticeFilterWeightsGrad, MeanFieldUpdate>();
+  return ops;
+}
+
+}  // namespace detops

@@ -1,0 +1,153 @@
+// Which cells and channels each bin of the sampling engine reads.
+//
+// A position-sensitive map keeps the channels that one bin needs far apart. It is first repacked
+// into planes, one for each group cell and offset class, in which they are adjacent. Any other map
+// is its own single plane.
+#pragma once
+
+#include "cc/roi_sample/op.h"
+
+#include "cc/roi/rois.h"
+#include "cc/roi_sample/samples.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+
+// A bin of a ROI, for the channels of one offset class.
+struct Bin {
+  int64_t roi;
+  int32_t row, col, offset_class;
+};
+
+// `bins` shared evenly among `parts`: the part of a bin, and the bins of a part.
+DETOPS_INLINE int32_t PartOf(int32_t bin, int32_t bins, int32_t parts) {
+  return bin * parts / bins;
+}
+DETOPS_INLINE Range BinsOf(int32_t part, int32_t bins, int32_t parts) {
+  return {(part * bins + parts - 1) / parts, ((part + 1) * bins + parts - 1) / parts};
+}
+
+template <typename R>
+struct SampleGeometry {
+  template <typename Args>
+  SampleGeometry(const RoiSampleAttrs& op, const Args& args)
+      : rois(args.rois, args.features.shape[0]),
+        offsets(args.offsets.shape[4] > 0 ? args.offsets.data : nullptr),
+        sampling(op.sampling()),
+        batch(args.features.shape[0]),
+        height(args.features.shape[1]),
+        width(args.features.shape[2]),
+        channels(args.features.shape[3]),
+        rows(static_cast<int32_t>(op.rows)),
+        cols(static_cast<int32_t>(op.cols)),
+        group_rows(static_cast<int32_t>(op.group_rows)),
+        group_cols(static_cast<int32_t>(op.group_cols)),
+        part_rows(offsets ? static_cast<int32_t>(args.offsets.shape[2]) : 1),
+        part_cols(offsets ? static_cast<int32_t>(args.offsets.shape[3]) : 1),
+        classes(offsets ? static_cast<int32_t>(args.offsets.shape[4] / 2) : 1),
+        sampling_ratio(static_cast<int32_t>(op.sampling_ratio)),
+        depth(channels / planes()),
+        stride(repacked() && depth > 2 ? RoundUp(depth, 4) : depth),
+        scale(op.spatial_scale),
+        offset_scale(op.offset_scale),
+        aligned(op.aligned) {}
+
+  DETOPS_INLINE int64_t cells() const { return height * width; }
+  DETOPS_INLINE int64_t groups() const { return int64_t{group_rows} * group_cols; }
+  DETOPS_INLINE int64_t bins_per_roi() const { return int64_t{rows} * cols * classes; }
+
+  // The planes of one image: [planes, height, width, stride], with `depth` channels in use.
+  DETOPS_INLINE int64_t planes() const { return groups() * classes; }
+  DETOPS_INLINE bool repacked() const { return planes() > 1; }
+  DETOPS_INLINE int64_t plane_size() const { return cells() * stride; }
+  DETOPS_INLINE Plane PlaneAt(int64_t index) const { return {index * plane_size(), width, stride}; }
+  DETOPS_INLINE int64_t PlaneOf(const Bin& bin) const {
+    const int32_t group =
+        PartOf(bin.row, rows, group_rows) * group_cols + PartOf(bin.col, cols, group_cols);
+    return bin.offset_class * groups() + group;
+  }
+  // The channel of the map that is a plane's first; the others follow groups() apart.
+  DETOPS_INLINE int64_t FirstChannel(int64_t plane) const {
+    return plane / groups() * depth * groups() + plane % groups();
+  }
+
+  // Bins are numbered as they lie in the pooled tensor, where each has `depth` elements.
+  DETOPS_INLINE int64_t IndexInRoi(const Bin& bin) const {
+    return (int64_t{bin.row} * cols + bin.col) * classes + bin.offset_class;
+  }
+  DETOPS_INLINE int64_t Index(const Bin& bin) const {
+    return bin.roi * bins_per_roi() + IndexInRoi(bin);
+  }
+
+  // Where the bin's x offset lies; its y offset follows.
+  DETOPS_INLINE int64_t OffsetsAt(const Bin& bin) const {
+    const int64_t part = (bin.roi * part_rows + PartOf(bin.row, rows, part_rows)) * part_cols +
+                         PartOf(bin.col, cols, part_cols);
+    return 2 * (part * classes + bin.offset_class);
+  }
+
+  // A ROI's tap lists. Without offsets, a row of bins shares one and so does a column.
+  DETOPS_INLINE int64_t lists_per_roi() const { return offsets ? 2 * bins_per_roi() : rows + cols; }
+  DETOPS_INLINE int64_t ListOf(const Bin& bin, Axis axis) const {
+    if (offsets) return 2 * IndexInRoi(bin) + axis;
+    return axis == kY ? bin.row : rows + bin.col;
+  }
+
+  // The most taps that a list can have.
+  int64_t max_taps() const {
+    const int64_t size = Max(height, width);
+    if (sampling == Sampling::kBilinear) return 2;
+    if (sampling == Sampling::kAverage || sampling_ratio == 0) return size;
+    return Min<int64_t>(2 * sampling_ratio, size);
+  }
+
+  DETOPS_INLINE Extent ExtentOf(int64_t roi, Axis axis) const {
+    return {rois.Low(roi, axis), rois.High(roi, axis), axis == kY ? rows : cols,
+            axis == kY ? height : width};
+  }
+  DETOPS_INLINE AlignedBins Aligned(int64_t roi, Axis axis) const {
+    return AlignedBins(ExtentOf(roi, axis), scale, aligned, sampling_ratio);
+  }
+  DETOPS_INLINE RoundedBins Deformable(int64_t roi, Axis axis) const {
+    return RoundedBins(ExtentOf(roi, axis), scale, 0.5f);
+  }
+
+  // `bins` is Deformable(bin.roi, axis), and `shift` the bin's two offsets or null.
+  template <typename Emit>
+  DETOPS_INLINE void MovedTapsOf(const RoundedBins& bins, const Bin& bin, Axis axis, const R* shift,
+                                 Emit emit) const {
+    if (shift && !(IsFinite(shift[0]) && IsFinite(shift[1]))) return emit(Tap<R>{0, NAN, NAN});
+    DeformableTaps<R>(bins, axis == kY ? bin.row : bin.col, axis == kY ? height : width,
+                      sampling_ratio, shift ? shift[axis == kX ? 0 : 1] : 0, offset_scale, emit);
+  }
+
+  // Calls emit(tap) for each tap of the bin along `axis`. The map must have cells.
+  template <typename Emit>
+  DETOPS_INLINE void TapsOf(const Bin& bin, Axis axis, Emit emit) const {
+    const Extent extent = ExtentOf(bin.roi, axis);
+    const int64_t index = axis == kY ? bin.row : bin.col;
+    switch (sampling) {
+      case Sampling::kBilinear:
+        return BilinearTaps<R>(extent, index, emit);
+      case Sampling::kAlign:
+        return Aligned(bin.roi, axis).template TapsOf<R>(index, extent.size, emit);
+      case Sampling::kAverage:
+        return AverageTaps<R>(extent, scale, index, emit);
+      case Sampling::kDeformable:
+        return MovedTapsOf(Deformable(bin.roi, axis), bin, axis,
+                           offsets ? offsets + OffsetsAt(bin) : nullptr, emit);
+    }
+  }
+
+  Rois rois;
+  const R* offsets;
+  Sampling sampling;
+  int64_t batch, height, width, channels;
+  int32_t rows, cols, group_rows, group_cols, part_rows, part_cols, classes, sampling_ratio;
+  int64_t depth, stride;
+  float scale, offset_scale;
+  bool aligned;
+};
+
+}  // namespace DETOPS_BACKEND
+}  // namespace detops

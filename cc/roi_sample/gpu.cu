@@ -1,0 +1,188 @@
+#include "cc/roi_sample/op.h"
+
+#include "cc/roi_sample/geometry.h"
+#include "cc/taps/gpu.h"
+
+namespace detops {
+namespace {
+
+// The taps of every bin, found once for all channels.
+template <typename R>
+struct Bins : SampleGeometry<R> {
+  struct List {
+    int32_t image, count;
+  };
+
+  template <typename Args>
+  Bins(const Gpu& gpu, const RoiSampleAttrs& op, const Args& args)
+      : SampleGeometry<R>(op, args),
+        capacity(this->max_taps()),
+        lists(gpu.Scratch<List>(this->rois.count() * this->lists_per_roi())),
+        taps(gpu.Scratch<Tap<R>>(this->rois.count() * this->lists_per_roi() * capacity)) {}
+
+  DETOPS_INLINE int64_t count() const { return this->rois.count() * this->bins_per_roi(); }
+
+  DETOPS_INLINE Bin BinAt(int64_t index) const {
+    const int64_t place = index / this->classes, line = place / this->cols, roi = line / this->rows;
+    return {roi, static_cast<int32_t>(line - roi * this->rows),
+            static_cast<int32_t>(place - line * this->cols),
+            static_cast<int32_t>(index - place * this->classes)};
+  }
+
+  DETOPS_INLINE int64_t ListIndex(const Bin& bin, Axis axis) const {
+    return bin.roi * this->lists_per_roi() + this->ListOf(bin, axis);
+  }
+
+  DETOPS_INLINE Footprint<Taps<R>> FootprintOf(const Bin& bin) const {
+    const int64_t y = ListIndex(bin, kY), x = ListIndex(bin, kX);
+    return {{taps + y * capacity, taps + y * capacity + lists[y].count},
+            {taps + x * capacity, taps + x * capacity + lists[x].count}};
+  }
+
+  DETOPS_INLINE Plane PlaneFor(const Bin& bin) const {
+    const int64_t image = lists[ListIndex(bin, kY)].image;
+    return this->PlaneAt(this->repacked() ? image * this->planes() + this->PlaneOf(bin) : image);
+  }
+
+  int64_t planes_size() const { return this->batch * this->planes() * this->plane_size(); }
+
+  int64_t capacity;
+  List* lists;
+  Tap<R>* taps;
+};
+
+template <typename R, typename Args>
+Bins<R> FindTaps(const Gpu& gpu, const RoiSampleAttrs& op, const Args& args) {
+  const Bins<R> bins(gpu, op, args);
+  gpu.ForEach(bins.rois.count(), bins.lists_per_roi(),
+              [=] DETOPS_DEVICE(int64_t roi, int64_t list) {
+                // The inverse of ListOf.
+                const Axis axis = (bins.offsets ? list % 2 == 0 : list < bins.rows) ? kY : kX;
+                const auto line = static_cast<int32_t>(axis == kY ? list : list - bins.rows);
+                const Bin bin = bins.offsets ? bins.BinAt(roi * bins.bins_per_roi() + list / 2)
+                                             : Bin{roi, line, line, 0};
+
+                const int64_t index = bins.ListIndex(bin, axis), image = bins.rois.Image(roi);
+                int32_t count = 0;
+                if (image >= 0 && bins.cells() > 0) {
+                  bins.TapsOf(bin, axis, [&](const Tap<R>& tap) {
+                    if (count < bins.capacity) bins.taps[index * bins.capacity + count++] = tap;
+                  });
+                }
+                bins.lists[index] = {static_cast<int32_t>(image), count};
+              });
+  return bins;
+}
+
+// Calls move(offset in the map, offset in the planes, pack) for each pack of each cell of each
+// plane. Neighbouring threads take neighbouring planes, and so neighbouring channels of the map.
+template <typename R, typename Move>
+void ForEachPlanePack(const Gpu& gpu, const SampleGeometry<R>& g, Move move) {
+  const int64_t packs = CeilDiv(g.depth, kPack);
+  gpu.ForEach(g.batch * g.cells(), packs * g.planes(), [=] DETOPS_DEVICE(int64_t cell, int64_t n) {
+    const int64_t image = cell / g.cells(), plane = n / packs;
+    const Plane to = g.PlaneAt(image * g.planes() + plane);
+    move(cell * g.channels + g.FirstChannel(plane), to.At(0, cell - image * g.cells()),
+         n - plane * packs);
+  });
+}
+
+template <typename T>
+Rows<const T> Repacked(const Gpu& gpu, const Bins<Real<T>>& bins, const T* map) {
+  if (!bins.repacked()) return {map, bins.depth};
+  const Rows<T> planes(gpu.Scratch<T>(bins.planes_size()), bins.depth, bins.stride);
+  const int64_t groups = bins.groups();
+  ForEachPlanePack(gpu, bins, [=] DETOPS_DEVICE(int64_t from, int64_t to, int64_t pack) {
+    Pack<Real<T>> values{};
+    for (int i = 0; i < kPack; ++i) {
+      if (planes.Has(pack, i)) values[i] = Widen(map[from + (pack * kPack + i) * groups]);
+    }
+    planes.Write(to, pack, values);
+  });
+  return {planes.data, bins.depth, bins.stride};
+}
+
+template <typename T>
+void Unpack(const Gpu& gpu, const Bins<Real<T>>& bins, const Rows<const T>& planes, T* map) {
+  const int64_t groups = bins.groups();
+  ForEachPlanePack(gpu, bins, [=] DETOPS_DEVICE(int64_t to, int64_t from, int64_t pack) {
+    const Pack<Real<T>> values = planes.Read(from, pack);
+    for (int i = 0; i < kPack; ++i) {
+      if (planes.Has(pack, i)) map[to + (pack * kPack + i) * groups] = Narrow<T>(values[i]);
+    }
+  });
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const RoiSample& op, const RoiSample::Args<T>& args) {
+  const auto bins = FindTaps<Real<T>>(gpu, op, args);
+  const Rows<const T> planes = Repacked(gpu, bins, args.features.data);
+  const Rows<T> pooled(args.pooled.data, bins.depth);
+  gpu.ForEach(bins.count(), pooled.packs(), [=] DETOPS_DEVICE(int64_t index, int64_t pack) {
+    const Bin bin = bins.BinAt(index);
+    pooled.Write(index * bins.depth, pack,
+                 Gather(planes, bins.PlaneFor(bin), bins.FootprintOf(bin), pack));
+  });
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
+  using R = Real<T>;
+  const auto bins = FindTaps<R>(gpu, op, args);
+  const Rows<const T> grads(args.grad.data, bins.depth);
+  T* planes = bins.repacked() ? gpu.Scratch<T>(bins.planes_size()) : args.features_grad.data;
+  const SumTarget<T> target = {planes, bins.planes_size(), bins.depth, bins.stride, bins.count()};
+  Scatter(gpu, target, bins.count(), grads.packs(),
+          [=] DETOPS_DEVICE(int64_t index, int64_t pack, const Sums<R>& sums) {
+            const Bin bin = bins.BinAt(index);
+            Spread(sums, bins.PlaneFor(bin), bins.FootprintOf(bin), pack,
+                   grads.Read(index * bins.depth, pack));
+          });
+  if (bins.repacked()) {
+    Unpack<T>(gpu, bins, {planes, bins.depth, bins.stride}, args.features_grad.data);
+  }
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const RoiSampleOffsetsGrad& op,
+         const RoiSampleOffsetsGrad::Args<T>& args) {
+  using R = Real<T>;
+  R* offsets_grad = args.offsets_grad.data;
+  if (args.grad.size() == 0) return gpu.Fill(offsets_grad, args.offsets_grad.size(), 0);
+  const auto bins = FindTaps<R>(gpu, op, args);
+  const Rows<const T> planes = Repacked(gpu, bins, args.features.data);
+  const Rows<const T> grads(args.grad.data, bins.depth);
+
+  gpu.SumLanes(
+      args.offsets_grad.size() / 2,
+      [=] DETOPS_DEVICE(int64_t pair, int lane) {
+        const int64_t part = pair / bins.classes, line = part / bins.part_cols;
+        const Range rows =
+            BinsOf(static_cast<int32_t>(line % bins.part_rows), bins.rows, bins.part_rows);
+        const Range cols =
+            BinsOf(static_cast<int32_t>(part % bins.part_cols), bins.cols, bins.part_cols);
+        Bin bin = {line / bins.part_rows, 0, 0, static_cast<int32_t>(pair % bins.classes)};
+        Pack<R> derivatives{};
+        for (bin.row = static_cast<int32_t>(rows.begin); bin.row < rows.end; ++bin.row) {
+          for (bin.col = static_cast<int32_t>(cols.begin); bin.col < cols.end; ++bin.col) {
+            for (int64_t pack = lane; pack < grads.packs(); pack += kSumLanes) {
+              Differentiate(planes, bins.PlaneFor(bin), bins.FootprintOf(bin), pack,
+                            grads.Read(bins.Index(bin) * bins.depth, pack), derivatives);
+            }
+          }
+        }
+        return derivatives;
+      },
+      [=] DETOPS_DEVICE(int64_t pair, const Pack<R>& derivatives) {
+        offsets_grad[2 * pair] = derivatives[kByOffsetX];
+        offsets_grad[2 * pair + 1] = derivatives[kByOffsetY];
+      });
+}
+
+}  // namespace
+
+DETOPS_KERNEL(RoiSample)
+DETOPS_KERNEL(RoiSampleGrad)
+DETOPS_KERNEL(RoiSampleOffsetsGrad)
+
+}  // namespace detops

@@ -1,0 +1,90 @@
+// A strip is a run of channels that a kernel keeps in registers.
+#pragma once
+
+#include "cc/simd/vec.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+
+constexpr int kMaxStripVectors = 8;
+
+template <typename R, int kVectors>
+struct Strip {
+  Vec<R> vectors[kVectors];
+
+  DETOPS_INLINE Vec<R>& operator[](int index) { return vectors[index]; }
+  DETOPS_INLINE const Vec<R>& operator[](int index) const { return vectors[index]; }
+};
+
+// Channels [first, first + count), which take kCount vectors; the last may be partly used.
+template <int kCount>
+struct Channels {
+  static constexpr int kVectors = kCount;
+
+  int64_t first, count;
+};
+
+// Calls body(Channels<n>) on strips of at most kMost vectors that together cover `range`.
+template <typename R, int kMost = kMaxStripVectors, typename Body>
+DETOPS_INLINE void ForEachStrip(Range range, Body&& body) {
+  constexpr int64_t kWidth = kMost * kLanes<R>;
+  for (; range.size() > kWidth - kLanes<R>; range.begin += kWidth) {
+    body(Channels<kMost>{range.begin, Min(range.size(), kWidth)});
+  }
+  if constexpr (kMost > 1) ForEachStrip<R, (kMost > 4 ? 4 : kMost - 1)>(range, body);
+}
+
+// Reads whole vectors from a tensor whatever its channel count. Lanes past the wanted channels
+// hold the elements that follow; near the tensor's end they come from a padded copy.
+template <typename T>
+class Reader {
+ public:
+  Reader(const T* data, int64_t size) : data_(data), direct_(Max<int64_t>(size - kReach, 0)) {
+    std::copy(data + direct_, data + size, tail_);
+  }
+  template <int kRank>
+  explicit Reader(const In<T, kRank>& view) : Reader(view.data, view.size()) {}
+
+  DETOPS_INLINE Real<T> Element(int64_t offset) const { return Widen(data_[offset]); }
+  DETOPS_INLINE Vec<Real<T>> Vector(int64_t offset) const { return Load(At(offset)); }
+
+  template <int kVectors>
+  DETOPS_INLINE Strip<Real<T>, kVectors> Read(int64_t row, Channels<kVectors> channels) const {
+    const T* source = At(row + channels.first);
+    Strip<Real<T>, kVectors> strip;
+    for (int v = 0; v < kVectors; ++v) strip[v] = Load(source + v * kLanes<Real<T>>);
+    return strip;
+  }
+
+  // For strides that the hardware does not follow. `row` may be past the end.
+  template <int kVectors>
+  DETOPS_INLINE void Prefetch(int64_t row, Channels<kVectors> channels) const {
+    if (row + channels.first >= direct_) return;
+    for (int at = 0; at < kVectors * kLanes<Real<T>>; at += 64 / sizeof(T)) {
+      __builtin_prefetch(data_ + row + channels.first + at);
+    }
+  }
+
+ private:
+  static constexpr int64_t kReach = kMaxStripVectors * kLanes<Real<T>>;
+
+  DETOPS_INLINE const T* At(int64_t offset) const {
+    return __builtin_expect(offset < direct_, 1) ? data_ + offset : tail_ + (offset - direct_);
+  }
+
+  const T* data_;
+  int64_t direct_;
+  T tail_[2 * kReach] = {};
+};
+
+template <typename T, int kVectors>
+DETOPS_INLINE void Write(T* row, Channels<kVectors> channels,
+                         const Strip<Real<T>, kVectors>& strip) {
+  constexpr int kStep = kLanes<Real<T>>, kLast = kVectors - 1;
+  T* target = row + channels.first;
+  for (int v = 0; v < kLast; ++v) Store(target + v * kStep, strip[v]);
+  StoreFirst(target + kLast * kStep, strip[kLast], channels.count - kLast * kStep);
+}
+
+}  // namespace DETOPS_BACKEND
+}  // namespace detops

@@ -1,0 +1,205 @@
+// Vectors of the backend's native width. Operators and ?: come from the compiler's vector
+// extensions; intrinsics appear only here, where the compiler would not find the instruction.
+#pragma once
+
+#include "cc/core/numeric.h"
+
+#if defined(DETOPS_AVX512)
+#define DETOPS_X86(name) _mm512_##name
+#elif defined(DETOPS_AVX2)
+#define DETOPS_X86(name) _mm256_##name
+#elif defined(DETOPS_SSE2)
+#define DETOPS_X86(name) _mm_##name
+#endif
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+
+using Device = Cpu;
+
+#if defined(DETOPS_AVX512)
+constexpr int kVectorBytes = 64;
+#elif defined(DETOPS_AVX2)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <typename E, int kBytes>
+struct VectorOf {
+  typedef E Type __attribute__((vector_size(kBytes)));
+};
+
+template <typename R>
+using Vec = typename VectorOf<R, kVectorBytes>::Type;
+template <typename R>
+constexpr int kLanes = kVectorBytes / sizeof(R);
+
+// The integers as wide as R. Comparing two Vec<R> gives a vector of them.
+template <typename R>
+using IntLike = std::conditional_t<sizeof(R) == 8, int64_t, int32_t>;
+
+template <typename R>
+DETOPS_INLINE Vec<R> Broadcast(R value) {
+  return value - Vec<R>{};
+}
+
+// 0, 1, 2, ...
+template <typename I>
+DETOPS_INLINE Vec<I> Iota() {
+  Vec<I> lanes{};
+  for (int lane = 0; lane < kLanes<I>; ++lane) lanes[lane] = static_cast<I>(lane);
+  return lanes;
+}
+
+// `value` in the first `count` lanes and `fill` in the rest.
+template <typename R>
+DETOPS_INLINE Vec<R> KeepFirst(Vec<R> value, int64_t count, R fill = 0) {
+  return Iota<IntLike<R>>() < static_cast<IntLike<R>>(count) ? value : Broadcast(fill);
+}
+
+// The type in which lanes of T are computed.
+template <typename T>
+using LaneOf = std::conditional_t<std::is_integral_v<T>, T, Real<T>>;
+
+using HalfWidthBits = VectorOf<uint16_t, kVectorBytes / 2>::Type;
+
+template <typename T>
+DETOPS_INLINE Vec<LaneOf<T>> Load(const T* source) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    Vec<T> value;
+    std::memcpy(&value, source, sizeof value);
+    return value;
+  } else {
+    HalfWidthBits bits;
+    std::memcpy(&bits, source, sizeof bits);
+#if defined(DETOPS_AVX512)
+    if (std::is_same_v<T, Half>) return _mm512_maskz_cvtph_ps(0xffff, BitCast<__m256i>(bits));
+#elif defined(DETOPS_AVX2)
+    if (std::is_same_v<T, Half>) return _mm256_cvtph_ps(BitCast<__m128i>(bits));
+#endif
+    return WidenBits<Vec<float>>(T{}, __builtin_convertvector(bits, Vec<uint32_t>));
+  }
+}
+
+// The lanes as they lie in memory.
+template <typename T>
+DETOPS_INLINE auto Narrowed(Vec<LaneOf<T>> value) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return value;
+#if defined(DETOPS_AVX512)
+  } else if constexpr (std::is_same_v<T, Half>) {
+    return _mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(DETOPS_AVX2)
+  } else if constexpr (std::is_same_v<T, Half>) {
+    return _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+#endif
+  } else {
+    return __builtin_convertvector(NarrowBits<Vec<uint32_t>>(T{}, value), HalfWidthBits);
+  }
+}
+
+template <typename T>
+DETOPS_INLINE void Store(T* target, Vec<LaneOf<T>> value) {
+  const auto narrowed = Narrowed<T>(value);
+  std::memcpy(target, &narrowed, sizeof narrowed);
+}
+
+// Stores the first `count` lanes, or all if there are no more than that.
+template <typename T>
+DETOPS_INLINE void StoreFirst(T* target, Vec<LaneOf<T>> value, int64_t count) {
+  constexpr int kAll = kLanes<LaneOf<T>>;
+  if (count >= kAll) return Store(target, value);
+  T lanes[kAll];
+  Store(lanes, value);
+  int done = 0;
+#pragma GCC unroll 4
+  for (int piece = kAll / 2; piece > 0; piece /= 2) {
+    if (count & piece) {
+      std::memcpy(target + done, lanes + done, piece * sizeof(T));
+      done += piece;
+    }
+  }
+}
+
+#ifdef DETOPS_X86
+// One instruction each, with the templates' own rule for NaN.
+#ifdef DETOPS_AVX512
+// The unmasked forms draw a false warning from GCC 12's header.
+DETOPS_INLINE Vec<float> Min(Vec<float> a, Vec<float> b) {
+  return _mm512_maskz_min_ps(0xffff, a, b);
+}
+DETOPS_INLINE Vec<float> Max(Vec<float> a, Vec<float> b) {
+  return _mm512_maskz_max_ps(0xffff, a, b);
+}
+#else
+DETOPS_INLINE Vec<float> Min(Vec<float> a, Vec<float> b) { return DETOPS_X86(min_ps)(a, b); }
+DETOPS_INLINE Vec<float> Max(Vec<float> a, Vec<float> b) { return DETOPS_X86(max_ps)(a, b); }
+#endif
+#endif
+
+// a * b + c. The build never fuses by itself, since that would move bin edges.
+DETOPS_INLINE Vec<float> MulAdd(Vec<float> a, Vec<float> b, Vec<float> c) {
+#if defined(DETOPS_NEON)
+  return vfmaq_f32(c, a, b);
+#elif defined(DETOPS_SSE2)
+  return a * b + c;
+#else
+  return DETOPS_X86(fmadd_ps)(a, b, c);
+#endif
+}
+DETOPS_INLINE Vec<double> MulAdd(Vec<double> a, Vec<double> b, Vec<double> c) { return a * b + c; }
+
+// Whether a comparison holds in any lane.
+template <typename Mask>
+DETOPS_INLINE bool Any(Mask mask) {
+#if defined(DETOPS_NEON)
+  return vmaxvq_u32(BitCast<uint32x4_t>(mask)) != 0;
+#elif defined(DETOPS_AVX512)
+  return _mm512_movepi32_mask(BitCast<__m512i>(mask)) != 0;
+#else
+  return DETOPS_X86(movemask_ps)(BitCast<Vec<float>>(mask)) != 0;
+#endif
+}
+
+template <int kDistance, typename V, size_t... kLane>
+DETOPS_INLINE V SwapLanes(V value, std::index_sequence<kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(value, value, (kLane ^ kDistance)...);
+#else
+  return __builtin_shuffle(value, decltype(value < value){(kLane ^ kDistance)...});
+#endif
+}
+
+// Combines all lanes, and leaves the result in each.
+template <int kDistance = 1, typename V, typename Combine>
+DETOPS_INLINE V AcrossLanes(V value, Combine combine) {
+  constexpr int kCount = sizeof(V) / sizeof(value[0]);
+  if constexpr (kDistance < kCount) {
+    const V other = SwapLanes<kDistance>(value, std::make_index_sequence<kCount>());
+    return AcrossLanes<2 * kDistance>(combine(value, other), combine);
+  } else {
+    return value;
+  }
+}
+
+struct Plus {
+  template <typename V>
+  DETOPS_INLINE V operator()(V a, V b) const {
+    return a + b;
+  }
+};
+struct Larger {
+  template <typename V>
+  DETOPS_INLINE V operator()(V a, V b) const {
+    return Max(a, b);
+  }
+};
+
+template <typename V>
+DETOPS_INLINE auto SumOfLanes(V value) {
+  return AcrossLanes(value, Plus())[0];
+}
+
+}  // namespace DETOPS_BACKEND
+}  // namespace detops

@@ -1,0 +1,70 @@
+// A footprint's sum, its transpose and its derivatives on the CPU.
+#pragma once
+
+#include "cc/simd/tiles.h"
+#include "cc/taps/taps.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+
+// Writes the sum to `channels` of `target`.
+template <typename T, typename List>
+DETOPS_INLINE void Gather(const Reader<T>& map, Plane plane, Footprint<List> footprint,
+                          Range channels, T* target) {
+  using R = Real<T>;
+  ForEachStrip<R>(channels, [&](auto strip) __attribute__((always_inline)) {
+    Strip<R, strip.kVectors> sum{};
+    for (const Tap<R>& y : footprint.ys) {
+      for (const Tap<R>& x : footprint.xs) {
+        const Vec<R> weight = Broadcast(y.weight * x.weight);
+        const auto cell = map.Read(plane.At(y.cell, x.cell), strip);
+        for (int v = 0; v < strip.kVectors; ++v) sum[v] = MulAdd(weight, cell[v], sum[v]);
+      }
+    }
+    Write(target, strip, sum);
+  });
+}
+
+// Spreads `grad` over the part of the footprint that lies in the tile.
+template <typename R, int kVectors, typename List>
+DETOPS_INLINE void Spread(const Tile<R, kVectors>& tile, Footprint<List> footprint,
+                          Strip<R, kVectors> grad) {
+  for (const Tap<R>& y : footprint.ys) {
+    if (!tile.Holds(y.cell)) continue;
+    Strip<R, kVectors>* row = tile.Row(y.cell);
+    for (const Tap<R>& x : footprint.xs) {
+      const Vec<R> weight = Broadcast(y.weight * x.weight);
+      Strip<R, kVectors>& sum = row[x.cell];
+      for (int v = 0; v < kVectors; ++v) sum[v] = MulAdd(weight, grad[v], sum[v]);
+    }
+  }
+}
+
+// The gradient is `channels` of the row of `grads` that starts at `grad_row`.
+template <typename T, typename List, typename R = Real<T>>
+DETOPS_INLINE std::array<R, kDerivatives> Differentiate(const Reader<T>& map, Plane plane,
+                                                        Footprint<List> footprint, Range channels,
+                                                        const Reader<T>& grads, int64_t grad_row) {
+  Vec<R> by_y{}, by_x{}, by_gain{};
+  ForEachStrip<R, 4>(channels, [&](auto strip) __attribute__((always_inline)) {
+    constexpr int kLast = strip.kVectors - 1;
+    const auto grad = grads.Read(grad_row, strip);
+    for (const Tap<R>& y : footprint.ys) {
+      Vec<R> row{}, row_slope{};
+      for (const Tap<R>& x : footprint.xs) {
+        const auto cell = map.Read(plane.At(y.cell, x.cell), strip);
+        Vec<R> dot = KeepFirst<R>(cell[kLast] * grad[kLast], strip.count - kLast * kLanes<R>);
+        for (int v = 0; v < kLast; ++v) dot = MulAdd(cell[v], grad[v], dot);
+        row = MulAdd(Broadcast(x.weight), dot, row);
+        row_slope = MulAdd(Broadcast(x.slope), dot, row_slope);
+      }
+      by_y = MulAdd(Broadcast(y.slope), row, by_y);
+      by_x = MulAdd(Broadcast(y.weight), row_slope, by_x);
+      by_gain = MulAdd(Broadcast(y.weight), row, by_gain);
+    }
+  });
+  return {SumOfLanes(by_y), SumOfLanes(by_x), SumOfLanes(by_gain)};
+}
+
+}  // namespace DETOPS_BACKEND
+}  // namespace detops

@@ -1,0 +1,78 @@
+#include "cc/target_assign/op.h"
+
+#include "cc/simd/vec.h"
+#include "cc/target_assign/rows.h"
+
+namespace detops {
+namespace {
+
+void CheckSplits(const char* name, const In<int64_t, 1>& splits, int64_t total) {
+  for (int64_t n = 0; n < splits.size(); ++n) {
+    Require((n ? splits[n - 1] : 0) <= splits[n] && splits[n] <= total, "the row splits of `", name,
+            "` must ascend within its ", total, " rows, but split ", n, " is ", splits[n], ".");
+  }
+}
+
+// The anchors of `range` whose match is not -1. They are few, so most vectors have none.
+std::vector<int64_t> FindMatched(const int32_t* matches, Range range) {
+  constexpr int kStep = kLanes<int32_t>;
+  std::vector<int64_t> found;
+  for (int64_t first = range.begin; first < range.end; first += kStep) {
+    if (first + kStep <= range.end && !Any(Load(matches + first) != -1)) continue;
+    for (int64_t anchor = first; anchor < Min(first + kStep, range.end); ++anchor) {
+      if (matches[anchor] != -1) found.push_back(anchor);
+    }
+  }
+  return found;
+}
+
+template <typename T>
+void WriteMatches(const TargetAssign& op, const TargetAssign::Args<T>& args, int64_t image,
+                  Range range) {
+  const int64_t anchors = args.matches.shape[1], size = args.encoded_boxes.shape[2];
+  const int32_t* matches = &args.matches[image * anchors];
+  const Range truths = RowsOf(args.box_splits, image, args.labels.size());
+
+  // The matched boxes lie far apart; they arrive while the outputs are being filled.
+  const std::vector<int64_t> matched = FindMatched(matches, range);
+  for (int64_t anchor : matched) {
+    const int64_t row = MatchedRow(args, truths, matches[anchor]);
+    Require(row >= 0, "`matches` is ", matches[anchor], " for anchor ", anchor, " of image ", image,
+            ", but it must be -1 or one of the image's ", truths.size(),
+            " rows of `labels`, and not one of padding.");
+    __builtin_prefetch(args.encoded_boxes.data + (row * anchors + anchor) * size);
+  }
+  const int64_t first = image * anchors + range.begin;
+  std::fill_n(args.box_targets.data + first * size, range.size() * size, T{0});
+  std::fill_n(&args.box_weights[first], range.size(), T{0});
+  std::fill_n(&args.label_targets[first], range.size(), static_cast<int32_t>(op.background_label));
+  std::fill_n(&args.label_weights[first], range.size(), T{0});
+  for (int64_t anchor : matched) WriteMatched(args, image, anchor, truths.begin + matches[anchor]);
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const TargetAssign& op, const TargetAssign::Args<T>& args) {
+  CheckSplits("encoded_boxes", args.box_splits, args.labels.size());
+  CheckSplits("negatives", args.negative_splits, args.negatives.size());
+  const int64_t anchors = args.matches.shape[1];
+  cpu.ForParts(args.matches.shape[0], 4 * anchors, [&](const Cpu& inner, int64_t image) {
+    inner.ForRanges(anchors, 4, [&](int64_t begin, int64_t end) {
+      WriteMatches(op, args, image, {begin, end});
+    });
+    const Range negatives = RowsOf(args.negative_splits, image, args.negatives.size());
+    for (int64_t n = negatives.begin; n < negatives.end; ++n) {
+      const int32_t anchor = args.negatives[n];
+      Require(-1 <= anchor && anchor < anchors, "`negatives` row ", n - negatives.begin,
+              " of image ", image, " is ", anchor, ", but it must be -1 (padding) or one of the ",
+              anchors, " anchors.");
+      if (anchor >= 0) WriteNegative(op, args, image, anchor);
+    }
+  });
+}
+
+}  // namespace
+
+DETOPS_END_TARGET
+DETOPS_KERNEL(TargetAssign)
+
+}  // namespace detops
