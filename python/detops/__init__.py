@@ -1,0 +1,60 @@
+"""Native detection and segmentation ops for TensorFlow and Keras 3.
+
+Importing the package loads the ops and registers the layers, so it must come before loading a
+`.keras` file or a SavedModel that uses them.
+"""
+
+from importlib import metadata
+
+from detops import compat, layers
+from detops._library import build_info
+from detops.boxes import (
+    anchors,
+    box_iou,
+    decode_boxes,
+    decode_detections,
+    encode_boxes,
+    generate_proposals,
+)
+from detops.losses import multibox_loss
+from detops.ops import (
+    CRFKernel,
+    Targets,
+    deform_conv2d,
+    deformable_psroi_pool,
+    dense_crf,
+    multibox_target,
+    nms,
+    permutohedral_filter,
+    psroi_pool,
+    roi_align,
+    roi_pool,
+    target_assign,
+)
+
+__version__ = metadata.version("detops")
+
+__all__ = [
+    "CRFKernel",
+    "Targets",
+    "anchors",
+    "box_iou",
+    "build_info",
+    "compat",
+    "decode_boxes",
+    "decode_detections",
+    "deform_conv2d",
+    "deformable_psroi_pool",
+    "dense_crf",
+    "encode_boxes",
+    "generate_proposals",
+    "layers",
+    "multibox_loss",
+    "multibox_target",
+    "nms",
+    "permutohedral_filter",
+    "psroi_pool",
+    "roi_align",
+    "roi_pool",
+    "target_assign",
+]

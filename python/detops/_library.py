@@ -1,0 +1,91 @@
+"""Loads the op libraries into TensorFlow, after checking that they were built for it."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import tensorflow as tf
+
+import detops_kernels
+
+REBUILD = (
+    "pip install scikit-build-core pybind11 && "
+    "pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps <detops source>"
+)
+
+BUILT_AGAINST = (detops_kernels.LIBRARY_DIR / "tensorflow_version.txt").read_text().strip()
+
+
+def _cannot_load(reason: str) -> ImportError:
+    return ImportError(
+        f"detops was built against TensorFlow {BUILT_AGAINST} and {reason} TensorFlow "
+        f"{tf.__version__}, which is installed. Rebuild it with:\n    {REBUILD}"
+    )
+
+
+def _load_ops() -> Any:
+    if BUILT_AGAINST.split(".")[:2] != tf.__version__.split(".")[:2]:
+        raise _cannot_load("does not work with")
+    try:
+        return tf.load_op_library(str(detops_kernels.LIBRARY_DIR / "libdetops_ops.so"))
+    except tf.errors.NotFoundError as error:
+        raise _cannot_load("failed to load into this build of") from error
+
+
+def _load_xla() -> bool:
+    try:
+        tf.load_op_library(str(detops_kernels.LIBRARY_DIR / "libdetops_xla.so"))
+    except tf.errors.NotFoundError as error:
+        warnings.warn(f"detops works, but not under XLA: {error.message}", stacklevel=2)
+        return False
+    return True
+
+
+_ISA = detops_kernels.default_isa()  # a bad DETOPS_ISA fails here, and not in the first op
+_RAW_OPS = _load_ops()
+XLA_AVAILABLE = _load_xla()
+
+
+def build_info() -> dict[str, Any]:
+    """Describes this build.
+
+    Returns:
+        A dict: "isa", the instruction set in use; "cuda", the CUDA version or None;
+        "tensorflow", the version built against; and "xla", whether the ops compile.
+    """
+    return {
+        "isa": _ISA,
+        "cuda": detops_kernels.cuda_version(),
+        "tensorflow": BUILT_AGAINST,
+        "xla": XLA_AVAILABLE,
+    }
+
+
+def raw_op(op: str, /, **arguments: Any) -> Any:
+    """Calls the op `Detops<op>` on tensors, as `cc/*/op.h` declares it.
+
+    A bad shape or attribute is a ValueError, eagerly as in a graph.
+    """
+    try:
+        return getattr(_RAW_OPS, f"Detops{op}")(**arguments)
+    except (ValueError, tf.errors.InvalidArgumentError):
+        message = _shape_error(detops_kernels.OPS[op], arguments)
+        if message is None:
+            raise
+    raise ValueError(message)
+
+
+def _shape_error(op: Any, arguments: dict[str, Any]) -> str | None:
+    """Runs the op's own check alone, which words its verdict without TensorFlow's wrapping."""
+    inputs = [arguments[name] for name in op.inputs]
+    if any(tensor.shape.rank is None for tensor in inputs):
+        return None
+    try:
+        op.infer(
+            [arguments.get(name, default) for name, default in op.attrs.items()],
+            [(0, x.dtype.name, [-1 if n is None else n for n in x.shape]) for x in inputs],
+        )
+    except ValueError as error:
+        return str(error)
+    return None

@@ -1,0 +1,241 @@
+"""Deformable convolution: our sampling op, then TensorFlow's matrix product."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from detops._library import raw_op
+from detops.ops import arguments
+from detops.ops.arguments import ArgumentValueError, IntPair, TensorLike, op_function
+from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
+
+SCRATCH_BYTES = 64 << 20
+"""The most sampled values that the forward pass holds at once."""
+
+
+@op_function
+def deform_conv2d(
+    features: TensorLike,
+    offsets: TensorLike,
+    kernel: TensorLike,
+    *,
+    mask: TensorLike | None = None,
+    strides: IntPair = 1,
+    padding: str | IntPair = "valid",
+    dilation_rate: IntPair = 1,
+    data_format: str = "channels_last",
+) -> tf.Tensor:
+    """A 2-D convolution whose every tap samples the map at an offset of its own.
+
+    Samples are bilinear, with zeros off the map. Gradients reach all four tensors. Large inputs are
+    convolved in pieces, so that scratch memory stays bounded.
+
+    Args:
+        features: Float tensor `(batch, height, width, channels)`.
+        offsets: `(batch, output rows, output cols, offset groups * taps * 2)`, in cells: `(y, x)`
+            for each tap, in row order, of each group. The channels are shared evenly among groups.
+        kernel: `(kernel rows, kernel cols, channels / groups, filters)`.
+        mask: Optional `(batch, output rows, output cols, offset groups * taps)`, by which the
+            samples are multiplied as it is, without a sigmoid.
+        strides: Int or pair.
+        padding: "valid", "same" (as in TensorFlow), or the zeros on each side as an int or a pair.
+        dilation_rate: Int or pair.
+        data_format: "channels_last" or "channels_first", for all but `kernel`.
+
+    Returns:
+        `(batch, output rows, output cols, filters)`, typed like `features`.
+
+    Example:
+
+    >>> row = tf.reshape([2.0, 4.0, 8.0], (1, 1, 3, 1))
+    >>> half_a_cell_right = tf.ones((1, 1, 3, 1)) * [0.0, 0.5]
+    >>> deform_conv2d(row, half_a_cell_right, tf.ones((1, 1, 1, 1)))[0, 0, :, 0].numpy().tolist()
+    [3.0, 6.0, 4.0]
+    """
+    features = arguments.feature_map(
+        "features", arguments.floats("features", features), data_format
+    )
+    real = arguments.real_type(features.dtype)
+    offsets = arguments.feature_map(
+        "offsets", arguments.coordinates("offsets", offsets, real), data_format
+    )
+    if mask is None:
+        mask = tf.constant([], real, [0, 0, 0, 0])
+    else:
+        mask = arguments.feature_map("mask", arguments.coordinates("mask", mask, real), data_format)
+        if mask.shape[-1] == 0:
+            raise ArgumentValueError(f"`mask` must have channels, but its shape is {mask.shape}.")
+    kernel = _checked_kernel(arguments.coordinates("kernel", kernel, features.dtype), features)
+    attrs = _window_attrs(kernel, strides, padding, dilation_rate)
+
+    *grid, _ = arguments.sizes(offsets, tf.int64)
+    pixels = grid[0] * grid[1] * grid[2]
+    channels = arguments.sizes(features, tf.int64)[-1]
+    sampled_bytes = pixels * channels * (kernel.shape[0] * kernel.shape[1] * features.dtype.size)
+    convolve = functools.partial(_convolve, attrs)
+    inputs = (features, offsets, mask, kernel)
+    if isinstance(sampled_bytes, int) and sampled_bytes <= SCRATCH_BYTES:
+        rows = convolve(tf.range(pixels, dtype=tf.int64), *inputs)
+    else:
+        rows = _in_pieces(convolve, pixels, sampled_bytes)(*inputs)
+    outputs = tf.reshape(rows, [*grid, arguments.sizes(kernel, tf.int64)[-1]])
+    return arguments.in_format(outputs, data_format)
+
+
+def _checked_kernel(kernel: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
+    axes = "(kernel rows, kernel cols, channels / groups, filters)"
+    kernel = arguments.with_rank("kernel", kernel, 4, axes)
+    if not kernel.shape[:2].is_fully_defined():
+        raise ArgumentValueError(
+            f"the rows and columns of `kernel` must be known when the call is traced, "
+            f"but its shape is {kernel.shape}."
+        )
+    depth, filters, channels = kernel.shape[2], kernel.shape[3], features.shape[-1]
+    if depth is None or channels is None:
+        return kernel
+    if depth == 0 or channels == 0 or channels % depth or (filters or 0) % (channels // depth):
+        raise ArgumentValueError(
+            f"`kernel` must have shape {axes}, with groups dividing both the {channels} channels "
+            f"of `features` and the filters, but its shape is {kernel.shape}."
+        )
+    return kernel
+
+
+def _window_attrs(kernel: tf.Tensor, strides: Any, padding: Any, dilation: Any) -> dict[str, int]:
+    if isinstance(padding, str):
+        same = arguments.choice("padding", padding.lower(), ("valid", "same")) == "same"
+        padding = (-1, -1) if same else (0, 0)
+    else:
+        padding = arguments.int_pair("padding", padding, minimum=0)
+    attrs = {"kernel_rows": kernel.shape[0], "kernel_cols": kernel.shape[1]}
+    attrs["stride_y"], attrs["stride_x"] = arguments.int_pair("strides", strides)
+    attrs["dilation_y"], attrs["dilation_x"] = arguments.int_pair("dilation_rate", dilation)
+    attrs["padding_y"], attrs["padding_x"] = padding
+    return attrs
+
+
+def _convolve(
+    attrs: dict[str, int],
+    pixels: tf.Tensor,
+    features: tf.Tensor,
+    offsets: tf.Tensor,
+    mask: tf.Tensor,
+    kernel: tf.Tensor,
+) -> tf.Tensor:
+    """`(pixels, filters)` for the listed output pixels."""
+    columns = raw_op(
+        "DeformSample", features=features, offsets=offsets, mask=mask, pixels=pixels, **attrs
+    )
+    count, taps, channels = arguments.sizes(columns)
+    depth, filters = arguments.sizes(kernel)[2:]
+    groups = channels // depth
+    if isinstance(groups, int) and groups == 1:
+        return tf.matmul(
+            tf.reshape(columns, [count, taps * depth]), tf.reshape(kernel, [taps * depth, filters])
+        )
+    products = tf.einsum(
+        "ptgc,tcgf->pgf",
+        tf.reshape(columns, [count, taps, groups, depth]),
+        tf.reshape(kernel, [taps, depth, groups, filters // groups]),
+    )
+    return tf.reshape(products, [count, filters])
+
+
+def _pieces(pixels: Any, total_bytes: Any, budget: Any) -> tf.Tensor:
+    """The pixels' indices in rows of one length, as XLA needs them, padded with -1."""
+    pixels = tf.cast(pixels, tf.int64)
+    count = tf.maximum(tf.minimum((total_bytes + budget - 1) // budget, pixels), 1)
+    length = (pixels + count - 1) // count
+    indices = tf.reshape(tf.range(count * length), [count, length])
+    return tf.where(indices < pixels, indices, tf.constant(-1, tf.int64))
+
+
+def _in_pieces(
+    convolve: Callable[..., tf.Tensor], pixels: Any, sampled_bytes: Any
+) -> Callable[..., tf.Tensor]:
+    """`convolve` on all pixels, a piece at a time. Autodiff would keep every piece's samples."""
+    sampled_bytes = tf.cast(sampled_bytes, tf.int64)
+
+    @tf.custom_gradient
+    def convolve_all(*inputs: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+        features, *_, kernel = inputs
+        pieces = _pieces(pixels, sampled_bytes, SCRATCH_BYTES)
+        rows = tf.map_fn(
+            lambda piece: convolve(piece, *inputs),
+            pieces,
+            fn_output_signature=features.dtype,
+            parallel_iterations=1,
+        )
+        rows = tf.reshape(rows, [tf.size(pieces), arguments.sizes(kernel)[-1]])
+
+        def backward(grad: tf.Tensor) -> list[tf.Tensor]:
+            # Each piece yields a whole gradient of the features, so smaller pieces would save
+            # little memory and would make the time quadratic.
+            budget = tf.maximum(tf.size(features, tf.int64) * features.dtype.size, SCRATCH_BYTES)
+            pieces = _pieces(pixels, sampled_bytes, budget)
+            return _sum_of_gradients(convolve, inputs, pieces, tf.convert_to_tensor(grad))
+
+        return rows[:pixels], backward
+
+    return convolve_all
+
+
+def _sum_of_gradients(
+    convolve: Callable[..., tf.Tensor],
+    inputs: tuple[tf.Tensor, ...],
+    pieces: tf.Tensor,
+    grad: tf.Tensor,
+) -> list[tf.Tensor]:
+    padded = tf.pad(grad, [[0, tf.size(pieces) - tf.shape(grad)[0]], [0, 0]])
+    grads = tf.reshape(padded, [*arguments.sizes(pieces), arguments.sizes(grad)[1]])
+
+    def add_piece(sums: list[tf.Tensor], piece: tuple[tf.Tensor, tf.Tensor]) -> list[tf.Tensor]:
+        sources = [tf.identity(x) for x in inputs]  # two arguments may be one tensor
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            rows = convolve(piece[0], *sources)
+        terms = tape.gradient(rows, sources, piece[1], unconnected_gradients="zero")
+        return [
+            tf.ensure_shape(total + tf.cast(term, total.dtype), total.shape)
+            for total, term in zip(sums, terms, strict=True)
+        ]
+
+    zeros = [tf.zeros_like(x, arguments.real_type(x.dtype)) for x in inputs]
+    sums = tf.foldl(add_piece, (pieces, grads), zeros, parallel_iterations=1)
+    return [tf.cast(total, x.dtype) for total, x in zip(sums, inputs, strict=True)]
+
+
+def _offsets_and_mask_gradients(forward: Forward, **replaced: tf.Tensor) -> dict[str, Any]:
+    rows = functools.cache(lambda: forward.call("DeformSampleOffsetsGrad", **replaced))
+
+    def spread(index: int, name: str) -> tf.Tensor | None:
+        if forward.inputs[name].shape[-1] == 0:
+            return None
+        shape = arguments.sizes(forward.inputs[name], tf.int64)
+        pixels, total = forward.inputs["pixels"], shape[0] * shape[1] * shape[2]
+        return tf.reshape(tf.math.unsorted_segment_sum(rows()[index], pixels, total), shape)
+
+    return {"offsets": lambda: spread(0, "offsets"), "mask": lambda: spread(1, "mask")}
+
+
+@gradient_of("DeformSample")
+def _sample_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]:
+    return {
+        "features": lambda: forward.call("DeformSampleGrad", grad=grad),
+        **_offsets_and_mask_gradients(forward, grad=grad),
+    }
+
+
+@gradient_of("DeformSampleGrad")
+def _sample_second_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]:
+    return {
+        "grad": lambda: forward.call("DeformSample", features=grad),
+        **_offsets_and_mask_gradients(forward, features=grad),
+    }
+
+
+refuse_gradient_of("DeformSampleOffsetsGrad", "the `offsets` and `mask` of deform_conv2d")

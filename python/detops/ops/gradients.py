@@ -1,0 +1,60 @@
+"""How the ops register their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import tensorflow as tf
+
+from detops._library import raw_op
+from detops_kernels import OPS
+
+
+class Forward:
+    """A call of an op, as its gradient function sees it."""
+
+    def __init__(self, name: str, op: tf.Operation) -> None:
+        definition = OPS[name]
+        self.inputs: dict[str, tf.Tensor] = dict(zip(definition.inputs, op.inputs, strict=True))
+        self.attrs: dict[str, Any] = {attr: op.get_attr(attr) for attr in definition.attrs}
+        # A tape says which gradients it will not use. A graph prunes those by itself.
+        unused = getattr(op, "skip_input_indices", None) or ()
+        self.wanted = {name for index, name in enumerate(definition.inputs) if index not in unused}
+
+    def call(self, other: str, /, **replaced: Any) -> Any:
+        """Calls a related op with this call's inputs and attributes, less those replaced."""
+        known = {**self.inputs, **self.attrs, **replaced}
+        names = [*OPS[other].inputs, *OPS[other].attrs]
+        return raw_op(other, **{name: known[name] for name in names if name in known})
+
+
+Rule = Callable[..., Mapping[str, Callable[[], Any]]]
+"""From a `Forward` and its outputs' gradients to a function for each input's gradient."""
+
+
+def gradient_of(name: str) -> Callable[[Rule], Rule]:
+    """Registers a rule for the op. Only the gradients that are wanted get computed."""
+
+    def register(rule: Rule) -> Rule:
+        @tf.RegisterGradient(f"Detops{name}")
+        def gradients(op: tf.Operation, *grads: tf.Tensor) -> list[Any]:
+            forward = Forward(name, op)
+            makers = rule(forward, *(g if g is None else tf.convert_to_tensor(g) for g in grads))
+            wanted = forward.wanted & makers.keys()
+            return [makers[key]() if key in wanted else None for key in forward.inputs]
+
+        return rule
+
+    return register
+
+
+def refuse_gradient_of(name: str, what: str) -> None:
+    """Makes differentiating a gradient op an error, where TensorFlow might give a silent zero."""
+
+    @tf.RegisterGradient(f"Detops{name}")
+    def refuse(op: tf.Operation, *grads: tf.Tensor) -> NoReturn:
+        raise NotImplementedError(
+            f"There is no second-order gradient through {what}. "
+            "Wrap them in tf.stop_gradient to differentiate the rest twice."
+        )

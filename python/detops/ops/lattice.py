@@ -1,0 +1,145 @@
+"""Gaussian filtering in many dimensions, on the permutohedral lattice."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from detops._library import raw_op
+from detops.ops import arguments
+from detops.ops.arguments import ArgumentValueError, TensorLike, op_function
+from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
+
+NORMALIZATIONS = (None, "after", "before", "symmetric")
+
+
+class Lattice(NamedTuple):
+    """A filter that is ready to be applied: the inputs of the raw op, less the values."""
+
+    splat_weights: tf.Tensor
+    slice_weights: tf.Tensor
+    vertices: tf.Tensor
+    neighbours: tf.Tensor
+    counts: tf.Tensor
+
+    @classmethod
+    def build(cls, positions: tf.Tensor, normalize: str | None) -> Lattice:
+        """Builds one for `(batch, points, dimensions)`, with the normalisation in its weights."""
+        arguments.choice("normalize", normalize, NORMALIZATIONS)
+        weights, *structure = raw_op("LatticeBuild", positions=positions)
+        plain = cls(weights, weights, *structure)
+        if normalize is None:
+            return plain
+        mass = plain.filter(tf.ones([*arguments.sizes(weights)[:2], 1], weights.dtype)) + 1e-20
+        scaled = weights * (tf.math.rsqrt(mass) if normalize == "symmetric" else 1 / mass)
+        return plain._replace(
+            splat_weights=weights if normalize == "after" else scaled,
+            slice_weights=weights if normalize == "before" else scaled,
+        )
+
+    def filter(self, values: tf.Tensor) -> tf.Tensor:
+        """Filters `(batch, points, channels)`."""
+        return raw_op("LatticeFilter", values=values, **self._asdict())
+
+
+@op_function
+def permutohedral_filter(
+    values: TensorLike,
+    positions: TensorLike,
+    *,
+    normalize: str | None = None,
+    data_format: str = "channels_last",
+) -> tf.Tensor:
+    """Replaces each point's values by a Gaussian-weighted sum over the points of its image.
+
+    Approximates a multiple of `sum_m exp(-|p_n - p_m|^2 / 2) * values_m`, the point itself
+    included, in time linear in the points. Gradients reach `values` and `positions`, and are those
+    of the approximation itself.
+
+    Args:
+        values: Float tensor `(batch, ..., channels)`, with one or more middle axes.
+        positions: `(batch, ..., dimensions)`, with 1 to 16 dimensions, each divided by its standard
+            deviation and within ±262144.
+        normalize: With `n` the filter of ones: None; "after", which divides the result by `n` and
+            so gives a weighted mean; "before", which divides the values; or "symmetric", which
+            divides both by the root of `n`.
+        data_format: "channels_last" or "channels_first", for both arguments.
+
+    Returns:
+        A tensor with the shape and type of `values`.
+
+    Example:
+
+    >>> values = [[[1.0], [3.0], [10.0]]]
+    >>> means = permutohedral_filter(values, [[[0.0], [0.0], [50.0]]], normalize="after")
+    >>> means[0, :, 0].numpy().round(3).tolist()
+    [2.0, 2.0, 10.0]
+    """
+    values = point_cloud("values", arguments.floats("values", values), data_format)
+    positions = arguments.coordinates("positions", positions, arguments.real_type(values.dtype))
+    positions = point_cloud("positions", positions, data_format)
+    grid = shared_grid("values", values, "positions", positions)
+    filtered = Lattice.build(flattened(positions, grid), normalize).filter(flattened(values, grid))
+    return arguments.in_format(tf.reshape(filtered, arguments.sizes(values)), data_format)
+
+
+def point_cloud(name: str, value: tf.Tensor, data_format: str) -> tf.Tensor:
+    """Checks for a batch axis, middle axes and channels, and returns it channels-last."""
+    if value.shape.rank is None or value.shape.rank < 3:
+        raise ArgumentValueError(
+            f"`{name}` must have a batch axis, at least one axis of points and a channel axis, "
+            f"but its shape is {value.shape}."
+        )
+    return arguments.channels_last(value, data_format)
+
+
+def shared_grid(name: str, value: tf.Tensor, other_name: str, other: tf.Tensor) -> list[Any]:
+    """The sizes of all axes but the last, in which the two must agree."""
+    if not value.shape[:-1].is_compatible_with(other.shape[:-1]):
+        raise ArgumentValueError(
+            f"`{name}` and `{other_name}` must differ only in their channels, "
+            f"but their shapes are {value.shape} and {other.shape}."
+        )
+    if value.shape[:-1].is_fully_defined() and other.shape[:-1].is_fully_defined():
+        return list(value.shape[:-1])
+    # Joining two empty slices checks the sizes at run time, and unlike an assertion under XLA too.
+    slices = [tf.zeros([*arguments.sizes(x)[:-1], 0]) for x in (value, other)]
+    joined = tf.concat(slices, -1, name=f"{name}_and_{other_name}_must_differ_only_in_channels")
+    return arguments.sizes(joined)[:-1]
+
+
+def flattened(value: tf.Tensor, grid: list[Any]) -> tf.Tensor:
+    """`(batch, points, channels)`."""
+    points = grid[1]
+    for size in grid[2:]:
+        points = points * size
+    return tf.reshape(value, [grid[0], points, arguments.sizes(value)[-1]])
+
+
+@gradient_of("LatticeBuild")
+def _build_gradient(forward: Forward, grad: tf.Tensor, *integers: Any) -> dict[str, Any]:
+    return {"positions": lambda: forward.call("LatticeBuildGrad", grad=grad)}
+
+
+@gradient_of("LatticeFilter")
+def _filter_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]:
+    # The blurs do not commute, so the filter is not symmetric: its transpose runs backwards.
+    transposed = {
+        "values": grad,
+        "splat_weights": forward.inputs["slice_weights"],
+        "slice_weights": forward.inputs["splat_weights"],
+        "reverse": not forward.attrs["reverse"],
+    }
+    values = forward.inputs["values"]
+    return {
+        "values": lambda: forward.call("LatticeFilter", **transposed),
+        "slice_weights": lambda: forward.call("LatticeFilterWeightsGrad", grad=grad),
+        "splat_weights": lambda: forward.call(
+            "LatticeFilterWeightsGrad", grad=values, **transposed
+        ),
+    }
+
+
+for _op in ("LatticeBuildGrad", "LatticeFilterWeightsGrad"):
+    refuse_gradient_of(_op, "the `positions` of permutohedral_filter or the widths of dense_crf")

@@ -1,0 +1,117 @@
+"""Per-image lists of rows: padded tensors, ragged tensors, or Python lists of unequal lengths.
+
+TensorFlow's own conversions do not compile, so these are written in ops that XLA has.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from detops.ops import arguments
+from detops.ops.arguments import ArgumentTypeError, ArgumentValueError, TensorLike
+
+Rows: TypeAlias = Any
+"""`(batch, rows, ...)`: a tensor, or a ragged tensor whose second axis is its only ragged one."""
+
+
+def rows(name: str, value: TensorLike, dtype_hint: tf.DType) -> Rows:
+    """Converts to `Rows`, without changing a tensor's type."""
+    if _is_uneven_list(value):
+        images = [arguments.tensor(name, image, dtype_hint) for image in value if len(image)]
+        try:
+            stacked = tf.concat([tf.cast(image, images[0].dtype) for image in images], 0)
+        except (ValueError, tf.errors.InvalidArgumentError):
+            shapes = [tuple(image.shape) for image in images]
+            raise ArgumentTypeError(f"`{name}` has rows of different shapes: {shapes}.") from None
+        return tf.RaggedTensor.from_row_lengths(stacked, [len(x) for x in value], validate=False)
+    if not isinstance(value, tf.RaggedTensor):
+        return arguments.tensor(name, value, dtype_hint)
+    if value.ragged_rank == 1:
+        return value
+    # tf.ragged.constant makes every axis ragged. The reshape fails unless the inner ones are even.
+    inner = value.values
+    return value.with_values(tf.reshape(inner.flat_values, inner.bounding_shape()))
+
+
+def _is_uneven_list(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return False
+    try:
+        return len({len(image) for image in value}) > 1
+    except TypeError:
+        return False
+
+
+def with_row_shape(name: str, value: Rows, row_shape: list[int | None], axes: str) -> Rows:
+    """Checks the rank. Lists with no rows at all, such as `[[], []]`, gain the axes they lack."""
+    if isinstance(value, tf.RaggedTensor):
+        if row_shape and value.values.shape[:1] == [0] and None not in row_shape:
+            return value.with_values(tf.reshape(value.values, [0, *row_shape]))
+        if value.shape.rank != 2 + len(row_shape):
+            raise ArgumentValueError(
+                f"`{name}` must have shape {axes}, but its shape is {value.shape}."
+            )
+        return value
+    if value.shape.rank == 2 and value.shape[1] == 0 and None not in row_shape:
+        return tf.reshape(value, [*arguments.sizes(value), *row_shape])
+    return arguments.with_rank(name, value, 2 + len(row_shape), axes)
+
+
+def stacked(value: Rows) -> tuple[tf.Tensor, tf.Tensor]:
+    """The rows of all images, and the int64 splits between images."""
+    if isinstance(value, tf.RaggedTensor):
+        return value.values, tf.cast(value.row_splits, tf.int64)
+    batch, count, *row_shape = arguments.sizes(value, tf.int64)
+    splits = tf.range(batch + 1, dtype=tf.int64) * count
+    return tf.reshape(value, [batch * count, *row_shape]), splits
+
+
+def padded(value: Rows, fill: float) -> tf.Tensor:
+    """Pads every image's rows to one count."""
+    if not isinstance(value, tf.RaggedTensor):
+        return value
+    if tf.__internal__.get_enclosing_xla_context() is None:
+        return value.to_tensor(tf.constant(fill, value.dtype))
+    # XLA needs a count that does not depend on data; the total is the only bound there is.
+    values, splits = stacked(value)
+    total, *row_shape = arguments.sizes(values, tf.int64)
+    places = splits[:-1, None] + tf.range(total, dtype=tf.int64)
+    filler = tf.fill([1, *row_shape], tf.constant(fill, value.dtype))
+    return tf.gather(
+        tf.concat([values, filler], 0), tf.where(places < splits[1:, None], places, total)
+    )
+
+
+def images_of(value: tf.RaggedTensor) -> tf.Tensor:
+    """The image of each stacked row."""
+    values, splits = stacked(value)
+    places = tf.range(arguments.sizes(values, tf.int64)[0], dtype=tf.int64)
+    return tf.searchsorted(splits[1:], places, side="right")
+
+
+def check_same_rows(name: str, value: Rows, other_name: str, other: Rows) -> None:
+    """Checks that two arguments are both dense or both ragged, with the same row counts."""
+    is_ragged = isinstance(value, tf.RaggedTensor)
+    problem = f"`{name}` and `{other_name}` must have the same number of rows for each image"
+    if is_ragged != isinstance(other, tf.RaggedTensor):
+        raise ArgumentValueError(
+            f"{problem}, but only one is ragged: their shapes are {value.shape} and {other.shape}."
+        )
+    if not is_ragged:
+        if not value.shape[:2].is_compatible_with(other.shape[:2]):
+            raise ArgumentValueError(
+                f"{problem}, but their shapes are {value.shape} and {other.shape}."
+            )
+        return
+    if value.row_splits is other.row_splits:
+        return
+    splits = [stacked(value)[1], stacked(other)[1]]
+    known = [tf.get_static_value(split) for split in splits]
+    if known[0] is None or known[1] is None:
+        if tf.__internal__.get_enclosing_xla_context() is None:  # XLA has no assertions
+            tf.debugging.assert_equal(*splits, message=problem)
+    elif known[0].tolist() != known[1].tolist():
+        counts = [(split[1:] - split[:-1]).tolist() for split in known]
+        raise ArgumentValueError(f"{problem}, but they have {counts[0]} and {counts[1]}.")

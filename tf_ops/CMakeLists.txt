@@ -1,0 +1,36 @@
+# libdetops_ops.so and libdetops_xla.so. They are apart so that the ops still load where the XLA
+# part cannot.
+execute_process(COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/installed_tensorflow.py
+                OUTPUT_VARIABLE tensorflow_facts OUTPUT_STRIP_TRAILING_WHITESPACE
+                COMMAND_ERROR_IS_FATAL ANY)
+list(GET tensorflow_facts 0 tensorflow_version)
+list(GET tensorflow_facts 1 tensorflow_dir)
+message(STATUS "detops: TensorFlow ${tensorflow_version}")
+
+add_library(tensorflow INTERFACE)
+target_include_directories(tensorflow SYSTEM INTERFACE
+  ${tensorflow_dir}/include
+  ${tensorflow_dir}/include/external/highwayhash
+  ${tensorflow_dir}/include/external/farmhash_archive/src)
+target_compile_definitions(tensorflow INTERFACE
+  NDEBUG _GLIBCXX_USE_CXX11_ABI=1 EIGEN_MAX_ALIGN_BYTES=64)
+target_link_libraries(tensorflow INTERFACE ${tensorflow_dir}/libtensorflow_framework.so.2)
+target_link_options(tensorflow INTERFACE LINKER:-z,defs)
+
+# Against libraries of this size, the default linker takes several times as long.
+include(CheckLinkerFlag)
+check_linker_flag(CXX -fuse-ld=gold have_gold)
+if(have_gold)
+  target_link_options(tensorflow INTERFACE -fuse-ld=gold)
+endif()
+
+add_library(detops_ops MODULE ops.cc)
+target_link_libraries(detops_ops PRIVATE detops_kernels tensorflow)
+
+add_library(detops_xla MODULE xla_lowering.cc xla_handlers.cc)
+target_link_libraries(detops_xla PRIVATE
+  detops_kernels ${tensorflow_dir}/libtensorflow_cc.so.2 tensorflow)
+
+file(CONFIGURE OUTPUT tensorflow_version.txt CONTENT "${tensorflow_version}\n")
+install(TARGETS detops_ops detops_xla LIBRARY DESTINATION detops_kernels)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tensorflow_version.txt DESTINATION detops_kernels)
