@@ -38,7 +38,7 @@ add_backend(emulated ${emulated_sources})
 target_compile_options(emulated PRIVATE -O1)
 
 if(with_cuda)
-  add_backend(cuda ${gpu_sources})
+  add_backend(cuda gpu/cub.cu ${gpu_sources})
   # Static and hidden: the library loads without a driver, and never binds to the cuda* stubs that
   # TensorFlow exports.
   target_link_libraries(detops_kernels PRIVATE CUDA::cudart_static)

@@ -3,10 +3,6 @@
 
 #include <cuda_runtime.h>
 
-#include <cub/block/block_reduce.cuh>
-#include <cub/device/device_radix_sort.cuh>
-#include <cub/device/device_scan.cuh>
-
 #include "cc/gpu/base.h"
 
 #define DETOPS_DEVICE __device__
@@ -69,15 +65,23 @@ class Block {
  private:
   template <typename Term, typename Combine>
   DETOPS_DEVICE uint64_t Reduce(int64_t count, Term term, Combine combine) const {
-    using BlockReduce = cub::BlockReduce<uint64_t, kThreads>;
-    __shared__ typename BlockReduce::TempStorage storage;
-    __shared__ uint64_t result;
+    constexpr int kWarp = 32;
+    static_assert(kThreads == kWarp * kWarp);
+    const auto across_warp = [&](uint64_t value) {
+      for (int distance = 1; distance < kWarp; distance *= 2) {
+        value = combine(value, __shfl_xor_sync(~0u, value, distance));
+      }
+      return value;
+    };
+    __shared__ uint64_t warps[kWarp];
     uint64_t own = 0;
-    ForEach(count, [&](int64_t index) { own = combine(own, term(index)); });
-    own = BlockReduce(storage).Reduce(own, combine);
-    if (threadIdx.x == 0) result = own;
     __syncthreads();
-    return result;
+    for (int64_t index = threadIdx.x; index < count; index += kThreads)
+      own = combine(own, term(index));
+    own = across_warp(own);
+    if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = own;
+    __syncthreads();
+    return across_warp(warps[threadIdx.x % kWarp]);
   }
 };
 
@@ -137,23 +141,11 @@ class Gpu : public GpuBase {
     if (count > 0) Check(cudaMemsetAsync(target, byte, count * sizeof(T), stream()));
   }
 
+  // In cub.cu, as CUB's headers take longer to compile than any of our kernels.
   template <typename Key>
   void SortPairs(const Key* keys, Key* sorted_keys, const int32_t* values, int32_t* sorted_values,
-                 int64_t count, int key_bits = 8 * sizeof(Key)) const {
-    WithStorage([&](void* storage, size_t& bytes) {
-      return cub::DeviceRadixSort::SortPairs(storage, bytes, keys, sorted_keys, values,
-                                             sorted_values, static_cast<int>(count), 0, key_bits,
-                                             stream());
-    });
-  }
-
-  template <typename I>
-  void ExclusiveSum(I* values, int64_t count) const {
-    WithStorage([&](void* storage, size_t& bytes) {
-      return cub::DeviceScan::ExclusiveSum(storage, bytes, values, values, static_cast<int>(count),
-                                           stream());
-    });
-  }
+                 int64_t count, int key_bits = 8 * sizeof(Key)) const;
+  void ExclusiveSum(int32_t* values, int64_t count) const;
 
  private:
   cudaStream_t stream() const { return static_cast<cudaStream_t>(context_.stream); }
@@ -170,13 +162,8 @@ class Gpu : public GpuBase {
     Check(cudaGetLastError());
   }
 
-  // CUB's algorithms are called twice: first to learn how much storage they need.
   template <typename Algorithm>
-  void WithStorage(Algorithm algorithm) const {
-    size_t bytes = 0;
-    Check(algorithm(nullptr, bytes));
-    Check(algorithm(Scratch<char>(static_cast<int64_t>(bytes)), bytes));
-  }
+  void WithStorage(Algorithm algorithm) const;
 };
 
 }  // namespace DETOPS_BACKEND

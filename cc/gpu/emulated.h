@@ -109,9 +109,8 @@ class Gpu : public GpuBase {
     }
   }
 
-  template <typename I>
-  void ExclusiveSum(I* values, int64_t count) const {
-    I sum = 0;
+  void ExclusiveSum(int32_t* values, int64_t count) const {
+    int32_t sum = 0;
     for (int64_t i = 0; i < count; ++i) sum += std::exchange(values[i], sum);
   }
 

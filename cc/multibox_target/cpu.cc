@@ -30,8 +30,10 @@ BoxList ListAnchors(const R* corners, int64_t count) {
 
 // Writes the odds against the background for `count` rows of logits from `row` on.
 template <typename T>
-void FindOdds(const Reader<T>& logits, int64_t classes, int64_t row, int64_t count, float* odds) {
+void FindOdds(const In<T, 3>& view, int64_t row, int64_t count, float* odds) {
   using R = Real<T>;
+  const Reader<T> logits(view);
+  const int64_t classes = view.shape[2];
   // In separate loops over a block, the rows' long chains of operations overlap.
   constexpr int64_t kBlock = 64;
   Vec<R> sums[kBlock];
@@ -41,12 +43,14 @@ void FindOdds(const Reader<T>& logits, int64_t classes, int64_t row, int64_t cou
     for (int64_t c = 1; c < classes; c += kLanes<R>) {
       const auto used = Iota<IntLike<R>>() < static_cast<IntLike<R>>(classes - c);
       for (int64_t n = 0, at = (row + first) * classes; n < size; ++n, at += classes) {
-        const Vec<R> margins = logits.Vector(at + c) - Broadcast(logits.Element(at));
+        const Vec<R> margins = logits.Vector(at + c) - Broadcast(Widen(view[at]));
         sums[n] += used ? Exp(margins) : Vec<R>{};
       }
     }
     for (int64_t n = 0; n < size; ++n) {
-      odds[first + n] = Hardness(static_cast<float>(SumOfLanes(sums[n])));
+      const auto sum = static_cast<float>(SumOfLanes(sums[n]));
+      odds[first + n] =
+          AreModerate(sum) ? sum : ExtremeHardness(&view[(row + first + n) * classes], classes);
     }
   }
 }
@@ -132,8 +136,8 @@ class ImageTargets {
       }
     }
     if (op_.mines()) {
-      FindOdds(Reader<T>(args_.logits), args_.logits.shape[2], image_ * count_ + anchors.begin,
-               anchors.size(), &odds_[anchors.begin]);
+      FindOdds(args_.logits, image_ * count_ + anchors.begin, anchors.size(),
+               &odds_[anchors.begin]);
     }
   }
 

@@ -49,13 +49,15 @@ void Compare(const Gpu& gpu, const Matcher<T>& m) {
     m.args.matches[at] = -1;
     if (!m.op.mines()) return;
 
-    const T* logits = &m.args.logits[at * m.args.logits.shape[2]];
-    Real<T> odds = 0;
-    for (int64_t c = 1; c < m.args.logits.shape[2]; ++c) {
-      odds += std::exp(Widen(logits[c]) - Widen(logits[0]));
+    const int64_t classes = m.args.logits.shape[2];
+    const T* logits = &m.args.logits[at * classes];
+    float odds = 0;
+    for (int64_t c = 1; c < classes; ++c) {
+      odds += std::exp(static_cast<float>(Widen(logits[c]) - Widen(logits[0])));
     }
+    if (!AreModerate(odds)) odds = ExtremeHardness(logits, classes);
     const bool candidate = IsFinite(box) && ScoreOf(best) < m.op.negative_mining_thresh;
-    m.hardness[at] = candidate ? Bid(Hardness(static_cast<float>(odds)), anchor) : 0;
+    m.hardness[at] = candidate ? Bid(odds, anchor) : 0;
   });
   gpu.ForEachBlock<Nothing>(
       m.batch * m.truths, [=] DETOPS_DEVICE(const Block& block, Nothing&, int64_t row) {

@@ -29,9 +29,28 @@ DETOPS_INLINE bool Overlaps(const MultiBoxTarget& op, float best_iou) {
 }
 
 // Mining ranks by the odds against the background, the sum over c > 0 of exp(logit c - logit 0).
-// That is the order of the background's probability, without its rounding to 1. NaN ranks hardest,
-// so that it reaches the loss.
-DETOPS_INLINE float Hardness(float odds) { return odds == odds ? odds : INFINITY; }
+// That is the order of the background's probability, without its rounding to 1. Where the odds near
+// the ends of float32, the scale goes on in their logarithm.
+constexpr float kLongOdds = 0x1p100f, kLogOfLongOdds = 69.314718f;
+
+DETOPS_INLINE bool AreModerate(float odds) { return odds > 1 / kLongOdds && odds < kLongOdds; }
+
+// For odds that are not moderate. NaN ranks hardest, so that it reaches the loss.
+template <typename T>
+DETOPS_HOST_DEVICE float ExtremeHardness(const T* logits, int64_t classes) {
+  const auto margin = [=](int64_t c) {
+    return static_cast<float>(Widen(logits[c]) - Widen(logits[0]));
+  };
+  float top = -INFINITY, sum = 0;
+  for (int64_t c = 1; c < classes; ++c) {
+    if (!(margin(c) < INFINITY)) return INFINITY;
+    top = Max(top, margin(c));
+  }
+  if (top == -INFINITY) return 0;
+  for (int64_t c = 1; c < classes; ++c) sum += std::exp(margin(c) - top);
+  const float excess = Max(std::abs(top + std::log(sum)) - kLogOfLongOdds, 0.0f);
+  return top > 0 ? kLongOdds * (1 + excess) : 1 / kLongOdds / (1 + excess);
+}
 
 DETOPS_INLINE int64_t NegativesWanted(const MultiBoxTarget& op, int64_t positives) {
   const float by_ratio = Min(static_cast<float>(positives) * op.negative_mining_ratio, 0x1p31f);

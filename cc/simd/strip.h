@@ -45,7 +45,6 @@ class Reader {
   template <int kRank>
   explicit Reader(const In<T, kRank>& view) : Reader(view.data, view.size()) {}
 
-  DETOPS_INLINE Real<T> Element(int64_t offset) const { return Widen(data_[offset]); }
   DETOPS_INLINE Vec<Real<T>> Vector(int64_t offset) const { return Load(At(offset)); }
 
   template <int kVectors>

@@ -133,7 +133,7 @@ def softmax(logits):
     return odds / odds.sum(-1, keepdims=True)
 
 
-def _crf_positions(kernel, logits, image):
+def crf_positions(kernel, logits, image):
     """`(x, y, colours...)` of every pixel, in standard deviations."""
     real = np.float64 if logits.dtype == np.float64 else np.float32
     pixels = np.stack(np.indices(logits.shape[:3])[1:], axis=-1).astype(real)
@@ -146,7 +146,7 @@ def _crf_positions(kernel, logits, image):
 def dense_crf(logits, image=None, kernels=(), *, iterations=5):
     unary = _points(logits)
     refined = unary.copy()
-    terms = [(k, list(_lattices(_crf_positions(k, logits, image), logits))) for k in kernels]
+    terms = [(k, list(_lattices(crf_positions(k, logits, image), logits))) for k in kernels]
     for _ in range(iterations):
         beliefs, refined = softmax(refined), unary.copy()
         for kernel, lattices in terms:

@@ -2,11 +2,17 @@
 
 import pytest
 
-from tests import vectors
+from tests import samples, vectors
 from tests.calls import Reference
+from tests.checks import assert_gradients_match_finite_differences
 from tests.vector_calls import TRANSLATIONS, assert_reproduces
 
 
 @pytest.mark.parametrize("vector", vectors.cases(*TRANSLATIONS))
 def test_reference_reproduces_vector(vector):
     assert_reproduces(Reference(), vector)
+
+
+@samples.each(samples.DIFFERENTIABLE)
+def test_reference_gradients_match_finite_differences(call):
+    assert_gradients_match_finite_differences(Reference(), call)

@@ -1,0 +1,127 @@
+"""Every backend gives the right results, for every type and size."""
+
+import functools
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests import checks, samples, vectors, worked_examples
+from tests.calls import (
+    HALF_TYPES,
+    Reference,
+    assert_matches_reference,
+    assert_results_close,
+    evaluate,
+    tolerance,
+)
+from tests.kernels import strategies
+from tests.kernels.driver import on_backends
+from tests.samples import each
+from tests.vector_calls import TRANSLATIONS, assert_reproduces
+
+pytestmark = on_backends()
+
+# Past the sizes at which kernels start another tile, chunk, block or thread.
+_WIDE = {"shape": (2, 90, 70), "depth": 130, "rois": 40}
+_DEEP = {"shape": (2, 38, 50), "rois": 40, "output_size": 7, "spatial_scale": 0.0625}
+LARGE = {
+    "max_pool": samples.pooling("roi_pool", output_size=(7, 5), **_WIDE),
+    "bilinear_pool": samples.pooling("roi_pool", output_size=14, method="bilinear", **_WIDE),
+    "roi_align": samples.pooling("roi_align", output_size=(7, 5), **_WIDE),
+    "many_rois": samples.pooling("roi_align", output_size=2, shape=(3, 9, 9), rois=1500),
+    "many_bins": samples.pooling("roi_align", output_size=(70, 40), rois=2, sampling_ratio=2),
+    "psroi_pool": samples.pooling("psroi_pool", depth=21, **_DEEP),
+    "deformable_pool": samples.pooling("deformable_psroi_pool", depth=8, offsets=(7, 2), **_DEEP),
+    "wide_deformable_pool": samples.pooling(
+        "deformable_psroi_pool", output_size=3, group_size=1, offsets=(3, 1), **_WIDE
+    ),
+    "conv": samples.convolution(
+        shape=(2, 33, 20, 130), kernel=(3, 3, 65, 4), offset_groups=2, padding="same"
+    ),
+    "mining": samples.matching(anchors=5000, truths=300, classes=20, negative_mining_ratio=0.5),
+    "more_truths_than_anchors": samples.matching(anchors=300, truths=1100),
+    "assignment": samples.CROWDED["assignment"],
+    "nms": samples.suppression(boxes=3000, size=0.2, max_outputs=3000),
+    "class_nms": samples.suppression(boxes=3000, classes=5, max_outputs=300),
+    "filter": samples.filtering(shape=(1, 20000), dimensions=3, spread=4.0, normalize="after"),
+    "sparse_filter": samples.filtering(shape=(2, 1000), dimensions=5, spread=9.0, channels=21),
+    "crf": samples.crf(shape=(1, 70, 90), labels=21),
+}
+
+
+@pytest.mark.parametrize("vector", vectors.cases(*TRANSLATIONS))
+def test_vector(kernels, vector):
+    assert_reproduces(kernels, vector)
+
+
+@each(worked_examples.ALL, "example")
+def test_worked_example(kernels, example):
+    worked_examples.assert_gives(kernels, example)
+
+
+@each(strategies.CALLS, "calls")
+@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(data=st.data())
+def test_random_call(kernels, calls, data):
+    assert_matches_reference(kernels, data.draw(calls))
+
+
+@pytest.mark.parametrize("dimensions", range(1, 17))
+def test_every_lattice_dimension(kernels, dimensions):
+    assert_matches_reference(kernels, samples.filtering(dimensions=dimensions, spread=0.3))
+
+
+@functools.cache
+def _large_reference(name):
+    return evaluate(Reference(), LARGE[name])
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_large_call(kernels, name):
+    call = LARGE[name]
+    assert_results_close(evaluate(kernels, call), _large_reference(name), tolerance(call))
+
+
+@pytest.mark.parametrize("dtype", [*HALF_TYPES, np.dtype(np.float64)], ids=str)
+@each(samples.ALL)
+def test_other_types(kernels, call, dtype):
+    assert_matches_reference(kernels, call.astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", HALF_TYPES, ids=str)
+@pytest.mark.parametrize("op", ["roi_pool", "roi_align", "psroi_pool"])
+def test_half_precision_sums_in_float32(kernels, op, dtype):
+    # A sum of ones in either type stops growing by 2048.
+    cell = np.ones((1, 1, 1, 1), dtype)
+    call = worked_examples.pool([[0, 0, 0, 1, 1]] * 4096, 1, cell, op)
+    gradient = kernels.gradients(call, np.ones((4096, 1, 1, 1), dtype))["features"]
+    assert gradient.item() == 4096
+
+
+@each(samples.DIFFERENTIABLE)
+def test_gradients_match_finite_differences(kernels, call):
+    checks.assert_gradients_match_finite_differences(kernels, call)
+
+
+def test_select_is_the_transpose_of_the_max_pool_gradient(kernels):
+    call = samples.pooling("roi_pool", output_size=2, depth=19)
+    rng = np.random.default_rng(0)
+    values, upstream = samples.normal(rng, 2, 7, 9, 19), samples.normal(rng, 6, 2, 2, 19)
+    tensors = {"features": call["features"], "rois": call["rois"][None], "values": values}
+    selected = kernels.run("RoiMaxPoolSelect", rows=2, cols=2, **tensors)
+    gradient = Reference().gradients(call, upstream)["features"]
+    vectors.assert_close(np.vdot(selected, upstream), np.vdot(values, gradient), 1e-5)
+
+
+@each(samples.EMPTY)
+def test_empty_axis(kernels, call):
+    assert_matches_reference(kernels, call)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@each(samples.DIFFERENTIABLE)
+def test_non_finite_activations_flow(kernels, call, value):
+    checks.assert_flows_forward(kernels, call, value)
+    checks.assert_flows_backward(kernels, call, value)

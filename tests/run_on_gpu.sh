@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Builds the CUDA kernels for this machine's GPU, tests them, tests them again under
+# compute-sanitizer, and times them beside PyTorch's. Needs neither TensorFlow nor a network.
+# Usage: tests/run_on_gpu.sh [BENCHMARK_OPTION...]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+python3 -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch sees no GPU.")'
+tests/build_kernels.sh build/gpu -DDETOPS_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=native
+export PYTHONPATH=$PWD/build/gpu/site
+
+run_tests=(python3 -m pytest -q tests/kernels -k cuda)
+"${run_tests[@]}"
+for tool in memcheck initcheck racecheck synccheck; do
+  # With PyTorch's memory pool, an overrun would land in a neighbouring tensor unnoticed.
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --error-exitcode 1 \
+    "${run_tests[@]}"
+done
+python3 -m benchmarks.gpu "$@"
