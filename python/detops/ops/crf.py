@@ -153,16 +153,20 @@ def _positions(
     return flattened(positions, grid)
 
 
+def check_weight(shape: tf.TensorShape, labels: int | None) -> None:
+    """Refuses a kernel's weight that does not fit the number of labels."""
+    if shape.rank not in (0, 1, 2) or not shape.is_compatible_with([labels] * shape.rank):
+        raise ArgumentValueError(
+            f"`weight` must be a number, one for each of the {labels} labels, or a square matrix "
+            f"of them, but its shape is {shape}."
+        )
+
+
 def _weight(kernel: CRFKernel, unary: tf.Tensor) -> tf.Tensor:
     """`(labels,)` or `(labels, labels)`."""
     weight = arguments.coordinates("weight", kernel.weight, unary.dtype)
-    rank, labels = weight.shape.rank, unary.shape[-1]
-    if rank not in (0, 1, 2) or not weight.shape.is_compatible_with([labels] * rank):
-        raise ArgumentValueError(
-            f"`weight` must be a number, one for each of the {labels} labels, or a square matrix "
-            f"of them, but its shape is {weight.shape}."
-        )
-    return tf.broadcast_to(weight, arguments.sizes(unary)[-1:]) if rank == 0 else weight
+    check_weight(weight.shape, unary.shape[-1])
+    return weight if weight.shape.rank else tf.broadcast_to(weight, arguments.sizes(unary)[-1:])
 
 
 def _add_messages(

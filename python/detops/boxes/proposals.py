@@ -1,0 +1,81 @@
+"""A region proposal network's last step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from detops._tensors import number_in, real_tensors
+from detops.boxes.coding import SSD_VARIANCES, decode_boxes
+from detops.boxes.selection import best_candidates, clip_boxes, is_usable, take
+from detops.ops import nms
+from detops.ops.arguments import TensorLike, op_function
+
+
+class Proposals(NamedTuple):
+    """Each image's proposals, best first, then padding.
+
+    Attributes:
+        boxes: `(batch, max_outputs, 4)`, padded with zeros; the ROI ops take it as `rois`.
+        scores: `(batch, max_outputs)`, padded with zeros.
+        counts: int32 `(batch,)`, the number of rows before the padding.
+    """
+
+    boxes: tf.Tensor
+    scores: tf.Tensor
+    counts: tf.Tensor
+
+
+@op_function
+def generate_proposals(
+    anchors: TensorLike,
+    deltas: TensorLike,
+    scores: TensorLike,
+    image_size: TensorLike,
+    *,
+    max_outputs: int = 300,
+    max_candidates: int | None = 6000,
+    min_size: float = 0.0,
+    iou_threshold: float = 0.7,
+    variances: Sequence[float] = SSD_VARIANCES,
+) -> Proposals:
+    """Picks the regions that a second stage should look at, as Faster R-CNN does.
+
+    Boxes are decoded and clipped to the image. Those that are too small, have no area,
+    are not finite or have a NaN score are dropped. The best of the rest go through
+    non-maximum suppression; ties go to the lowest anchor. No gradient flows back.
+
+    Args:
+        anchors: `(num_anchors, 4)` or `(batch, num_anchors, 4)`.
+        deltas: `(batch, num_anchors, 4)`, as `decode_boxes` takes them.
+        scores: `(batch, num_anchors)` objectness. Only the order matters, so logits do.
+        image_size: `(height, width)`, or `(batch, 2)` of them for a padded batch.
+        max_outputs: Rows in the result.
+        max_candidates: How many boxes per image enter suppression; None for all.
+        min_size: The least width and height of a proposal, in pixels.
+        iou_threshold: A box suppresses those that it overlaps by more.
+        variances: The four divisors that the deltas were encoded with.
+
+    Returns:
+        `Proposals(boxes, scores, counts)`.
+
+    Example:
+
+    >>> priors, deltas = [[-4, 0, 12, 8]], tf.zeros((1, 1, 4))
+    >>> found = generate_proposals(priors, deltas, [[0.9]], (16, 16), max_outputs=2)
+    >>> found.boxes.numpy().tolist(), found.counts.numpy().tolist()
+    ([[[0.0, 0.0, 12.0, 8.0], [0.0, 0.0, 0.0, 0.0]]], [1])
+    """
+    deltas, scores, anchors = real_tensors(
+        deltas=(deltas, "batch, num_anchors, 4"),
+        scores=(scores, "batch, num_anchors"),
+        anchors=(anchors, "[batch], num_anchors, 4"),
+    )
+    boxes = clip_boxes(decode_boxes(anchors, deltas, variances=variances), image_size)
+    boxes, scores = tf.stop_gradient(boxes), tf.stop_gradient(scores)
+
+    usable = is_usable(boxes, number_in("min_size", min_size, 0))
+    scores, candidates = best_candidates(scores, usable, max_candidates)
+    boxes = take(boxes, candidates)
+    kept, counts = nms(boxes, scores, max_outputs, iou_threshold=iou_threshold)
+    return Proposals(take(boxes, kept), take(scores, kept), counts)
