@@ -52,7 +52,7 @@ class OpLayer(keras.layers.Layer):
     def _warn_if_rounded(self, **boxes: tf.Tensor) -> None:
         """Points out boxes that an earlier layer has narrowed, which nothing else would show."""
         for name, tensor in boxes.items():
-            if tensor.dtype in (tf.float16, tf.bfloat16):
+            if tf.is_tensor(tensor) and tensor.dtype in (tf.float16, tf.bfloat16):
                 warnings.warn(
                     f"{type(self).__name__}: `{name}` arrived as {tensor.dtype.name}, which is "
                     "too coarse for coordinates. Under mixed precision, pass autocast=False to "

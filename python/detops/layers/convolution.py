@@ -103,7 +103,7 @@ class DeformableConv2D(OpLayer, keras.layers.Conv2D):
         """Returns the learned `offsets`, and the `modulation` or None, as `call` takes them."""
         if self.offset_conv is None:
             raise ValueError(NO_LEARNED_OFFSETS.format(name=self.name))
-        predicted = self.offset_conv(tf.cast(features, self._wide_dtype))
+        predicted = self.offset_conv(tf.cast(self._to_compute_dtype(features), self._wide_dtype))
         if not self.modulated:
             return predicted, None
         axis = -1 if self.data_format == "channels_last" else 1

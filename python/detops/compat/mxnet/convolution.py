@@ -69,7 +69,7 @@ def ModulatedDeformableConvolution(
     output = ops.deform_conv2d(
         data,
         offset,
-        tf.transpose(weight, [2, 3, 1, 0]),
+        tf.ensure_shape(tf.transpose(weight, [2, 3, 1, 0]), [rows, cols, None, filters]),
         mask=mask,
         strides=stride,
         padding=pad,
