@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-COMMANDS = ("info",)
+COMMANDS = ("info", "inspect")
 
 
 class _Parser(argparse.ArgumentParser):

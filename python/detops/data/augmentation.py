@@ -1,0 +1,90 @@
+"""Random changes to a picture that its boxes follow."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """How much training pictures vary. A zero turns a change off.
+
+    Attributes:
+        horizontal_flip: Mirror half of the pictures left to right.
+        vertical_flip: Mirror half of them top to bottom; for pictures with no natural up.
+        zoom: Objects grow or shrink by a factor of up to `1 + zoom`.
+        shift: The view moves by up to this part of the picture, beyond what the zoom leaves free.
+        min_visible: A box with less than this part of its area in view is dropped.
+        brightness: Values are scaled by up to this part, up or down.
+        contrast: Likewise their distance from the picture's mean.
+        saturation: Likewise their distance from grey.
+    """
+
+    horizontal_flip: bool = True
+    vertical_flip: bool = False
+    zoom: float = 0.25
+    shift: float = 0.05
+    min_visible: float = 0.4
+    brightness: float = 0.15
+    contrast: float = 0.15
+    saturation: float = 0.2
+
+    def __post_init__(self) -> None:
+        for name in ("zoom", "shift", "min_visible", "brightness", "contrast", "saturation"):
+            if not 0 <= (value := getattr(self, name)) <= 1:
+                raise ValueError(f"Augmentation: `{name}` must be from 0 to 1, but is {value!r}")
+
+    def reframe(
+        self, pixels: np.ndarray, boxes: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Zooms, shifts and flips. Boxes come and go as fractions of the picture.
+
+        Returns:
+            The new view, the boxes that stay in it, and a mask of which those are.
+        """
+        size = np.array(pixels.shape[1::-1])
+        scale = math.exp(random.uniform(-1, 1) * math.log1p(self.zoom))
+        view = np.maximum(np.rint(size * scale), 1).astype(int)
+        corner = (size - view) * random.random(2) + size * self.shift * random.uniform(-1, 1, 2)
+        corner = np.rint(corner).astype(int).clip(1 - view, size - 1)
+        pixels = _cut(pixels, corner, view)
+
+        moved = (boxes.reshape(-1, 2, 2) * size - corner) / view
+        clipped = moved.clip(0, 1)
+        kept = (_area(clipped) > 0) & (_area(clipped) >= self.min_visible * _area(moved))
+        for axis, allowed in enumerate((self.horizontal_flip, self.vertical_flip)):
+            if random.random() < 0.5 and allowed:
+                pixels = np.flip(pixels, 1 - axis)
+                clipped[:, :, axis] = 1 - clipped[:, ::-1, axis]
+        return pixels, clipped[kept].reshape(-1, 4), kept
+
+    def recolor(self, pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """All three colour changes as one affine map `(4, 3)`, to apply after resizing."""
+        ranges = np.array([self.brightness, self.contrast, self.saturation])
+        brightness, contrast, saturation = 1 + ranges * random.uniform(-1, 1, 3)
+        mix = saturation * np.eye(3) + (1 - saturation) * _LUMA[:, None]
+        offset = np.full(3, (1 - contrast) * (_mean_color(pixels) @ _LUMA))
+        return (brightness * np.vstack([contrast * mix, offset])).astype(np.float32)
+
+
+def _cut(pixels: np.ndarray, corner: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """The window of `size` at `corner`, both (x, y), with the mean colour outside the picture."""
+    (left, top), (width, height) = corner, size
+    inside = pixels[max(top, 0) : top + height, max(left, 0) : left + width]
+    if inside.shape[:2] == (height, width):
+        return inside
+    window = np.empty((height, width, 3), np.uint8)
+    window[:] = np.tile(_mean_color(pixels).astype(np.uint8), (width, 1))
+    window[max(-top, 0) :, max(-left, 0) :][: inside.shape[0], : inside.shape[1]] = inside
+    return window
+
+
+def _mean_color(pixels: np.ndarray) -> np.ndarray:
+    return pixels[::8, ::8].mean(axis=(0, 1))
+
+
+def _area(corners: np.ndarray) -> np.ndarray:
+    return (corners[:, 1] - corners[:, 0]).prod(axis=-1)

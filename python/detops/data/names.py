@@ -1,0 +1,104 @@
+"""Finding the file that a name means, though it was written on another machine."""
+
+import functools
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from detops.data.pictures import PICTURE_SUFFIXES
+
+_KNOWN_SUFFIXES = PICTURE_SUFFIXES | {".xml", ".txt"}
+_SPLIT = re.compile(
+    r"(?<![a-z])(trainval|train(?:ing)?|val(?:id|idation)?|test(?:ing|-dev)?)(\d*)(?![a-z])"
+)
+
+
+def fold(name: str) -> str:
+    """`name` without what Windows and macOS change: case, and how accents are composed."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def parts_of(name: str) -> list[str]:
+    """The folders and the file in a path from any system."""
+    return [part for part in re.split(r"[\\/]", name) if part not in ("", ".", "..")]
+
+
+def is_picture(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in PICTURE_SUFFIXES
+
+
+def split_in(names: Iterable[str]) -> str | None:
+    """The split in the first of `names` to have one: `val2017` in `instances_val2017`."""
+    return next((found[0] for name in names if (found := _SPLIT.search(name.lower()))), None)
+
+
+def role_of(split: str) -> str:
+    """`val` for `valid`, `Validation` and `val2017`, and likewise for the other splits."""
+    found = _SPLIT.fullmatch(split.lower())
+    return re.sub("(ing|id|idation)$", "", found[1]) if found else split.lower()
+
+
+class FileIndex:
+    """Files by name, ignoring case, extension, and folders that do not exist here."""
+
+    def __init__(self, paths: Iterable[Path], root: Path) -> None:
+        self._root = root
+        self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        for path in paths:
+            self._by_stem[_stem(path.name)].append(path)
+        self._folders = functools.cache(self._folders_of)
+
+    def __contains__(self, name: str) -> bool:
+        return _stem(name) in self._by_stem
+
+    def find(self, name: str, source: Path, *, same_split: bool = False) -> Path | None:
+        """The file that `source` most likely means by `name`; ValueError if two are as likely.
+
+        With `same_split`, files in another split's folder are out of the question.
+        """
+        *folders, file = parts_of(name) or [""]
+        named = [fold(folder) for folder in reversed(folders)]
+        near, near_role = self._folders(source.parent)
+        role = _role_in([source.stem]) if source.suffix.lower() == ".json" else None
+        ranked = []
+        for path in self._by_stem.get(_stem(file), ()):
+            found, found_role = self._folders(path.parent)
+            if same_split and near_role and found_role and near_role != found_role:
+                continue
+            likeness = (
+                _shared_start(named, found[::-1]),
+                found_role == (role or near_role),
+                fold(path.name) == fold(file),
+                _shared_start(near, found),
+                len(set(near) & set(found)),
+                not {"images", "jpegimages"}.isdisjoint(found),
+                path.stem == os.path.splitext(file)[0],
+                path.name == file,
+                -len(found),
+            )
+            ranked.append((likeness, path))
+        ranked.sort(reverse=True)
+        if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
+            raise ValueError(f"{name!r} could mean {ranked[1][1]} or {ranked[0][1]}")
+        return ranked[0][1] if ranked else None
+
+    def _folders_of(self, folder: Path) -> tuple[list[str], str | None]:
+        parts = [fold(part) for part in folder.parts[len(self._root.parts) :]]
+        return parts, _role_in(parts[::-1])
+
+
+def _role_in(names: Iterable[str]) -> str | None:
+    split = split_in(names)
+    return split and role_of(split)
+
+
+def _stem(name: str) -> str:
+    stem, suffix = os.path.splitext(fold(name))
+    return stem if suffix in _KNOWN_SUFFIXES else stem + suffix
+
+
+def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+    return len(os.path.commonprefix([first, second]))

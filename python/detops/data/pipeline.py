@@ -1,0 +1,97 @@
+"""A dataset as a stream of batches, in Keras's bounding-box form."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from detops._pictures import resize_picture
+from detops.data.augmentation import Augmentation
+from detops.data.dataset import Dataset
+from detops.data.pictures import load_picture
+
+_SAME_COLORS = np.eye(4, 3, dtype=np.float32)
+
+
+def batches(
+    dataset: Dataset,
+    image_size: tuple[int, int],
+    batch_size: int,
+    *,
+    augment: bool | Augmentation = False,
+    shuffle: bool = False,
+    seed: int = 0,
+) -> tf.data.Dataset:
+    """One epoch of `dataset`, decoded as it is needed. Crowd boxes are left out.
+
+    Args:
+        dataset: What `read` returned, or a subset of it.
+        image_size: `(height, width)` to which pictures are stretched.
+        batch_size: Pictures in a batch; the last one may have fewer.
+        augment: Whether, or how, to vary the pictures.
+        shuffle: Whether to shuffle them.
+        seed: Decides the order and the augmentation entirely; pass a new one for each epoch.
+
+    Returns:
+        Batches of `{"images": (batch, height, width, 3), "bounding_boxes": {"boxes":
+        (batch, most, 4), "labels": (batch, most)}}`. Images are float32 from 0 to 255, boxes
+        `(x1, y1, x2, y2)` in their pixels, and labels int32, padded with -1 up to the most
+        that any picture has.
+    """
+    if np.shape(image_size) != (2,) or not all(_is_count(side, 1) for side in image_size):
+        raise ValueError(f"batches: `image_size` must be (height, width), but is {image_size!r}")
+    for name, value, least in (("batch_size", batch_size, 1), ("seed", seed, 0)):
+        if not _is_count(value, least):
+            raise ValueError(f"batches: `{name}` must be an integer from {least}, but is {value!r}")
+    if not (samples := dataset.samples):
+        raise ValueError("batches: `dataset` has no pictures")
+    height, width = map(int, image_size)
+    augmentation = Augmentation() if augment is True else augment
+    most = max(1, *(np.count_nonzero(~sample.crowd) for sample in samples))
+
+    def load(index: np.int64) -> tuple[np.ndarray, ...]:
+        sample = samples[index]
+        boxes = sample.boxes[~sample.crowd] / np.tile([sample.width, sample.height], 2)
+        labels = sample.labels[~sample.crowd]
+        if augmentation:
+            # A generator to each picture, so that the threads' timing changes nothing.
+            random = np.random.default_rng([seed, 1 + index])
+            pixels = load_picture(sample.path, at_least=(2 * height, 2 * width))
+            colors = augmentation.recolor(pixels, random)
+            pixels, boxes, kept = augmentation.reframe(pixels, boxes, random)
+            labels = labels[kept]
+        else:
+            pixels, colors = load_picture(sample.path), _SAME_COLORS
+        padded_boxes, padded_labels = np.zeros((most, 4), np.float32), np.full(most, -1, np.int32)
+        padded_boxes[: len(boxes)] = boxes * [width, height, width, height]
+        padded_labels[: len(labels)] = labels
+        return pixels, colors, padded_boxes, padded_labels
+
+    @tf.autograph.experimental.do_not_convert
+    def example(index: tf.Tensor) -> dict[str, Any]:
+        pixels, colors, boxes, labels = tf.numpy_function(
+            load, [index], [tf.uint8, tf.float32, tf.float32, tf.int32], stateful=False
+        )
+        image = resize_picture(tf.ensure_shape(pixels, (None, None, 3)), (height, width))
+        if augmentation:
+            image = tf.reshape(image, (-1, 3)) @ colors[:3] + colors[3]
+        return {
+            "images": tf.reshape(tf.clip_by_value(image, 0, 255), (height, width, 3)),
+            "bounding_boxes": {
+                "boxes": tf.ensure_shape(boxes, (most, 4)),
+                "labels": tf.ensure_shape(labels, (most,)),
+            },
+        }
+
+    order = np.arange(len(samples))
+    if shuffle:
+        np.random.default_rng([seed, 0]).shuffle(order)
+    examples = tf.data.Dataset.from_tensor_slices(order).map(
+        example, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
+    )
+    return examples.batch(batch_size).prefetch(2)
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and int(value) >= least

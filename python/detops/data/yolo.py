@@ -1,0 +1,126 @@
+"""YOLO: one text file to a picture, with rows of `class centre_x centre_y width height`."""
+
+import re
+from pathlib import Path
+
+from detops.data.folder import Folder
+from detops.data.names import fold, is_picture, parts_of, split_in
+from detops.data.problems import Kind
+from detops.data.records import Annotations, Object, Record, bounds, number
+from detops.data.split_lists import assign_splits, find_lists
+from detops.data.yolo_settings import Settings, names_classes, read_settings
+
+NAME = "YOLO"
+
+_LABEL_FOLDER = re.compile(r"labels|obj_\w+_data", re.IGNORECASE)
+_LARGEST_FRACTION = 1.5  # A box may stick out of its picture, but larger numbers are pixels.
+
+
+def find(folder: Folder) -> list[Path]:
+    files = [file for file in folder.annotation_files(".txt") if not names_classes(file)]
+    labels = [
+        file
+        for file in files
+        if file == folder.path
+        or file.name in folder.picture_index
+        or any(map(_LABEL_FOLDER.fullmatch, file.parent.parts[len(folder.root.parts) :]))
+    ]
+    if not labels:  # Without pictures, labels are still known by the class names beside them.
+        homes = {file.parent for file in folder.files if names_classes(file)}
+        labels = [file for file in files if file.parent in homes]
+    lists = find_lists(folder)
+    return [file for file in labels if file not in lists and file.stem.lower() != "readme"]
+
+
+def parse(folder: Folder, files: list[Path]) -> Annotations:
+    settings = read_settings(folder)
+    records, labelled = [], set()
+    for file in files:
+        with folder.reading(file):
+            name = file.stem if is_picture(file.stem) else file.name
+            picture = folder.picture_index.find(name, file, same_split=True)
+            labelled.add(picture)
+            objects = [
+                _object(folder, file, line, f"line {place}", settings)
+                for place, line in folder.lines(file)
+            ]
+            records.append(Record(file, picture or _expected(folder, file), objects, relative=True))
+    if folder.path not in files:
+        records += _backgrounds(folder, labelled)
+    _assign_splits(folder, records, settings)
+    if settings.class_names:
+        return Annotations(records, list(settings.class_names.values()))
+    folder.report(Kind.ASSUMPTION, folder.path, "no file names the classes; their numbers are used")
+    used = {thing.name for record in records for thing in record.objects}
+    return Annotations(records, sorted(used, key=int))
+
+
+def _object(folder: Folder, file: Path, line: str, where: str, settings: Settings) -> Object:
+    fields = re.split(r"\s*;\s*|,?\s+", line)
+    label, *rest = fields if len(fields) > 1 else line.split(",")
+    if len(rest) == 5 and not settings.has_keypoints:
+        cause = f"{where}: the sixth value is taken for a score or track id, and ignored"
+        folder.report(Kind.ASSUMPTION, file, cause)
+    if len(rest) == 5 or settings.has_keypoints:
+        rest = rest[:4]
+    if len(rest) < 4 or len(rest) % 2:
+        raise ValueError(
+            f"{where} must be `class x y width height` or a class and a polygon, "
+            f"but is {line[:60]!r}"
+        )
+    values = [number(value, f"{where}: a coordinate") for value in rest]
+    if abs(largest := max(values, key=abs)) > _LARGEST_FRACTION:
+        raise ValueError(f"{where}: {largest:g} is no fraction of the picture's size, from 0 to 1")
+    name = _class_of(label, where, settings.class_names)
+    if len(values) > 4:
+        return Object(name, bounds(values), where)
+    x, y, width, height = values
+    return Object(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2), where)
+
+
+def _class_of(label: str, where: str, names: dict[int, str]) -> str:
+    index = number(label, f"{where}: the class")
+    if index < 0 or not index.is_integer():
+        raise ValueError(f"{where}: the class must be a whole number from 0, but is {label!r}")
+    if names and int(index) not in names:
+        raise ValueError(f"{where}: class {label} has no name; they run from 0 to {max(names)}")
+    return names.get(int(index), str(int(index)))
+
+
+def _expected(folder: Folder, file: Path) -> Path:
+    """Where YOLO itself would look for a missing picture."""
+    parts = file.parent.relative_to(folder.root).parts
+    folders = ("images" if part == "labels" else part for part in parts)
+    return folder.root.joinpath(*folders, file.stem + ".jpg")
+
+
+def _backgrounds(folder: Folder, labelled: set[Path | None]) -> list[Record]:
+    """By YOLO's convention, a picture among labelled ones that has no file has no objects."""
+    homes = {picture.parent for picture in labelled if picture}
+    bare = [path for path in folder.pictures if path.parent in homes and path not in labelled]
+    for picture in bare:
+        folder.report(Kind.ASSUMPTION, picture, "it has no label file, so it shows no objects")
+    return [Record(picture, picture, [], relative=True) for picture in bare]
+
+
+def _assign_splits(folder: Folder, records: list[Record], settings: Settings) -> None:
+    lists = {(file, split_in([name]) or name) for file, name in find_lists(folder).items()}
+    for split, places in settings.splits.items():
+        for place in filter(parts_of, places):
+            wanted = _slashed(parts_of(place))
+            if place.lower().endswith(".txt"):
+                named = [file for file in folder.files if wanted.endswith(_slashed([file.name]))]
+                lists = {
+                    entry for entry in lists if entry[0] not in named or entry[1] in settings.splits
+                }
+                lists |= {(file, split) for file in named}
+                continue
+            for record in records:
+                found = _slashed(record.picture.parent.relative_to(folder.root).parts)
+                if wanted in found or (found.count("/") > 2 and wanted.endswith(found)):
+                    record.splits.add(split)
+    assign_splits(folder, records, sorted(lists))
+
+
+def _slashed(parts: list[str] | tuple[str, ...]) -> str:
+    return fold("/".join(["", *parts, ""]))
