@@ -6,7 +6,7 @@ Importing the package loads the ops and registers the layers, so it must come be
 
 from importlib import metadata
 
-from detops import compat, layers
+from detops import compat, layers, models
 from detops._library import build_info
 from detops.boxes import (
     anchors,
@@ -49,6 +49,7 @@ __all__ = [
     "encode_boxes",
     "generate_proposals",
     "layers",
+    "models",
     "multibox_loss",
     "multibox_target",
     "nms",

@@ -1,0 +1,77 @@
+"""An input size and anchor sizes that suit a dataset."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from detops.ops.arguments import IntPair, int_pair, integer
+
+if TYPE_CHECKING:
+    from detops.data import Dataset
+
+# The side of a square with the input's area, in pixels.
+SMALLEST_INPUT, LARGEST_INPUT = 256, 640
+# The input grows until all but this share of the boxes have this side.
+SMALL_SHARE, SMALL_SIDE = 0.15, 20
+GRID = 16
+
+
+def fit_image_size(dataset: "Dataset") -> tuple[int, int]:
+    """Returns the smallest `(height, width)` at which the small objects can still be found.
+
+    It has the pictures' median shape, in multiples of 16. Its area lies between 256 and 640
+    pixels squared, and pictures are enlarged only where their objects need it.
+    """
+    shapes, weights = _relative_shapes(dataset)
+    sides = np.sqrt(shapes.prod(axis=1))
+    small = sides[_quantile_rows(sides, weights, np.array(SMALL_SHARE))]
+    pictures = np.array([(sample.height, sample.width) for sample in dataset.samples], float)
+    own_side = np.median(np.sqrt(pictures.prod(axis=1)))
+    side = np.clip(SMALL_SIDE / small, min(SMALLEST_INPUT, own_side), LARGEST_INPUT)
+    stretch = math.sqrt(np.median(pictures[:, 1] / pictures[:, 0]))
+    height, width = (
+        GRID * max(2, round(side * factor / GRID)) for factor in (1 / stretch, stretch)
+    )
+    return height, width
+
+
+def fit_anchor_sizes(
+    dataset: "Dataset", image_size: IntPair, count: int = 9
+) -> tuple[tuple[float, float], ...]:
+    """Clusters the boxes' shapes by k-means on their logarithms.
+
+    Returns:
+        At most `count` pairs `(height, width)` in pixels of the input, the smallest first.
+    """
+    shapes, weights = _relative_shapes(dataset)
+    points = np.log(np.maximum(shapes * int_pair("image_size", image_size), 1))
+    shares = (np.arange(integer("count", count, minimum=1)) + 0.5) / count
+    centres = points[_quantile_rows(points.sum(axis=1), weights, shares)]
+    for _ in range(30):
+        nearest = np.square(points[:, None] - centres).sum(axis=2).argmin(axis=1)
+        clusters = (nearest == cluster for cluster in np.unique(nearest))
+        centres = np.array([np.average(points[rows], 0, weights[rows]) for rows in clusters])
+    sizes = {(height, width) for height, width in np.exp(centres).round().tolist()}
+    return tuple(sorted(sizes, key=lambda size: (math.prod(size), size)))
+
+
+def _relative_shapes(dataset: "Dataset") -> tuple[np.ndarray, np.ndarray]:
+    """Returns each box's `(height, width)` as a share of its picture's, and its weight.
+
+    Every class weighs the same, as it does in mAP, however few boxes it has.
+    """
+    shapes, labels = [], []
+    for sample in dataset.samples:
+        single = ~np.asarray(sample.crowd, bool)
+        x1, y1, x2, y2 = np.reshape(sample.boxes, (-1, 4))[single].T
+        shapes += zip((y2 - y1) / sample.height, (x2 - x1) / sample.width, strict=True)
+        labels += list(np.asarray(sample.labels)[single])
+    if not labels:
+        raise ValueError(f"The dataset's {len(dataset.samples)} pictures have no boxes to learn.")
+    return np.array(shapes, float), 1 / np.bincount(labels)[labels]
+
+
+def _quantile_rows(values: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    order = np.argsort(values, kind="stable")
+    return order[np.searchsorted(np.cumsum(weights[order]), shares * weights.sum())]

@@ -1,0 +1,146 @@
+"""The region-based fully convolutional network, plain or deformable."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from detops import layers
+from detops.boxes import generate_proposals
+from detops.boxes.selection import is_usable
+from detops.layers.base import serializable
+from detops.losses import multibox_loss
+from detops.models.detector import Detector
+from detops.models.heads import AnchorHead, Pyramid, conv, deltas_and_logits, predictor
+from detops.ops import Targets
+from detops.ops.arguments import flag, integer
+
+# The coarsest stride that regions are pooled at, where the backbone offers a choice.
+POOLING_STRIDE = 16
+# The paper has 0.1, and slows the offsets' layer by a learning rate of its own instead.
+OFFSET_SCALE = 0.02
+
+
+@serializable
+class RFCN(Detector):
+    """Proposes regions, then lets position-sensitive score maps vote on each (Dai et al., 2016).
+
+    With deformable pooling (Dai et al., 2017), each region also learns where to put its bins.
+
+    Args:
+        class_names: As for `Detector`.
+        deformable_pooling: False pools with `PSROIPooling`.
+        grid_size: Bins along each side of a region.
+        num_proposals: Regions per image.
+        hard_examples: How many regions per image are trained on: those of the highest loss.
+        **options: As for `Detector`.
+
+    Example:
+
+    >>> from detops.models import ResNet
+    >>> model = RFCN(["cat", "dog"], image_size=64, backbone=ResNet(10, width=4))
+    >>> model.detect(tf.zeros((2, 64, 64, 3)))["labels"].shape
+    TensorShape([2, 100])
+    """
+
+    OPTIONS = (
+        *Detector.OPTIONS,
+        "deformable_pooling",
+        "grid_size",
+        "num_proposals",
+        "hard_examples",
+    )
+
+    def __init__(
+        self,
+        class_names: Sequence[str],
+        *,
+        deformable_pooling: bool = True,
+        grid_size: int = 5,
+        num_proposals: int = 200,
+        hard_examples: int = 96,
+        **options: Any,
+    ) -> None:
+        super().__init__(class_names, **options)
+        self.deformable_pooling = flag("deformable_pooling", deformable_pooling)
+        self.grid_size = integer("grid_size", grid_size, minimum=1)
+        self.num_proposals = integer("num_proposals", num_proposals, minimum=1)
+        self.hard_examples = integer("hard_examples", hard_examples, minimum=1)
+
+        levels = list(self._levels)
+        while not levels[0].anchor_sizes and max(levels[1].stride) <= POOLING_STRIDE:
+            del levels[0]
+        self.pyramid = Pyramid(len(levels), self.head_width)
+        self.proposer = AnchorHead(levels, num_classes=1)
+        self.anchor_matcher = layers.MultiBoxTarget(
+            negative_mining_ratio=3, minimum_negative_samples=8
+        )
+
+        self.hidden = conv(self.head_width, 1, activation="relu")
+        self.score_maps = predictor((4 + 1 + len(self.class_names)) * grid_size**2, 1)
+        scale = 1 / math.sqrt(math.prod(levels[0].stride))
+        if deformable_pooling:
+            self.pooling = layers.DeformablePSROIPooling(
+                grid_size,
+                spatial_scale=scale,
+                sampling_ratio=2,
+                offset_scale=OFFSET_SCALE,
+                data_format="channels_last",
+            )
+        else:
+            self.pooling = layers.PSROIPooling(
+                grid_size, spatial_scale=scale, data_format="channels_last"
+            )
+        self.region_matcher = layers.MultiBoxTarget()
+        self._create_weights()
+
+    def _candidates(self, maps: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        maps = self.pyramid(maps)
+        regions = self._propose(*self.proposer(maps))
+        return regions, *self._vote(maps[0], regions)
+
+    def _detection_loss(self, maps: list[tf.Tensor], boxes: tf.Tensor, labels: tf.Tensor) -> Any:
+        maps = self.pyramid(maps)
+        deltas, logits = self.proposer(maps)
+        any_class = tf.minimum(labels, 0)
+        targets = self.anchor_matcher(self.proposer.anchors(), boxes, any_class, logits)
+        proposal_loss = multibox_loss(targets, deltas, logits)
+
+        # The true boxes give the second stage positives before the first can find any.
+        regions = tf.concat([self._propose(deltas, logits), tf.round(boxes)], axis=1)
+        deltas, logits = self._vote(maps[0], regions)
+        targets = _only(self.region_matcher(regions, boxes, labels), is_usable(regions))
+        losses = multibox_loss(targets, deltas, logits, per_anchor=True)
+        return proposal_loss + _sum_of_highest(losses, min(self.hard_examples, self.num_proposals))
+
+    def _propose(self, deltas: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        proposals = generate_proposals(
+            self.proposer.anchors(),
+            deltas,
+            logits[..., 1] - logits[..., 0],
+            self.image_size,
+            max_outputs=self.num_proposals,
+            max_candidates=10 * self.num_proposals,
+            min_size=2,
+        )
+        # Pooling rounds a region to pixels, so the deltas must start from the rounded one.
+        return tf.round(proposals.boxes)
+
+    def _vote(self, features: tf.Tensor, regions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns each region's deltas and logits, as the mean over its bins."""
+        last_pixel_included = regions - [0.0, 0.0, 1.0, 1.0]
+        bins = self.pooling(self.score_maps(self.hidden(features)), last_pixel_included)
+        return deltas_and_logits(tf.reduce_mean(tf.cast(bins, tf.float32), axis=[2, 3]))
+
+
+def _only(targets: Targets, counted: tf.Tensor) -> Targets:
+    weights = tf.cast(counted, targets.box_weights.dtype)
+    return targets._replace(
+        box_weights=targets.box_weights * weights, label_weights=targets.label_weights * weights
+    )
+
+
+def _sum_of_highest(losses: tf.Tensor, count: int) -> tf.Tensor:
+    """Online hard-example mining: only each image's `count` highest losses get a gradient."""
+    return tf.reduce_sum(tf.math.top_k(losses, count).values)
