@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cc/core/numeric.h"
+#include "cc/gpu/divisor.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
