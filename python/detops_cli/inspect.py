@@ -6,7 +6,9 @@ The exit status is 2 if an annotation file is broken.
 
 import argparse
 import dataclasses
+import io
 import json
+import sys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +40,8 @@ def run(args: argparse.Namespace) -> None:
         }
         print(json.dumps(facts, default=str))
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's letters.
+            sys.stdout.reconfigure(errors="backslashreplace")
         print(dataset.summary(examples=None if args.all else 3))
         print(printable(f"splits: {', '.join(dataset.splits) or 'none'}"))
     refuse([problem for problem in problems if problem.kind is Kind.BROKEN_FILE])

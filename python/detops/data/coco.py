@@ -2,14 +2,13 @@
 
 import json
 import re
-import reprlib
 from pathlib import Path
 from typing import Any
 
 from detops.data.folder import Folder
 from detops.data.names import parts_of, split_in
 from detops.data.pictures import Box
-from detops.data.problems import Kind
+from detops.data.problems import Kind, brief
 from detops.data.records import (
     Annotations,
     Object,
@@ -24,7 +23,8 @@ from detops.data.records import (
 NAME = "COCO"
 
 _LISTS = ("images", "annotations", "categories")
-_LOOKS_LIKE_COCO = re.compile(r"""["'](images|annotations)["']\s*:\s*\[""")
+_COCO_NAME = re.compile(r"instances|annotations|coco|^(train|val|valid|test)$", re.IGNORECASE)
+_COCO_TEXT = re.compile(r"""["'](images|annotations)["']\s*:\s*\[""")
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")
 
 _Entry = dict[str, Any]
@@ -39,28 +39,27 @@ def parse(folder: Folder, files: list[Path]) -> Annotations:
     records, names = [], []
     for file in files:
         with folder.reading(file):
-            text = folder.text(file)
-            if file != folder.path and not _LOOKS_LIKE_COCO.search(text):
-                continue
-            document = _parse_json(text)
-            if missing := [key for key in _LISTS if key not in document]:
-                # Beside a split's name it is the dataset, incomplete; elsewhere, some other file.
-                named = split_in([file.stem]) or folder.split_of(file)
-                kind = Kind.BROKEN_FILE if named and "images" in document else Kind.SKIPPED_FILE
-                folder.report(kind, file, f'it is not COCO: it has no "{missing[0]}"')
-                continue
-            classes = _classes(folder, file, _entries(document, "categories"))
-            found = _records(folder, file, document, classes)
-            parents = {str(entry.get("supercategory")) for entry in document["categories"]}
-            parents -= {
-                str(entry.get("name"))
-                for entry in document["categories"]
-                if entry.get("name") == entry.get("supercategory")
-            }
-            # Roboflow lists the project itself as a category, the parent of all the others.
-            names += [name for name in classes.values() if name not in parents]
-            records += found
+            if document := _document(folder, file):
+                categories = _entries(document, "categories")
+                classes = _classes(categories)
+                records += _records(folder, file, document, classes)
+                parents = _parents(categories)
+                names += [name for name in classes.values() if name not in parents]
     return Annotations(records, names)
+
+
+def _document(folder: Folder, file: Path) -> _Entry | None:
+    """`None` for the other JSON files that lie about in datasets."""
+    text = folder.text(file)
+    if not (file == folder.path or _COCO_NAME.search(file.stem) or _COCO_TEXT.search(text)):
+        if not text.strip():
+            folder.report(Kind.SKIPPED_FILE, file, "it is empty")
+        return None
+    document = _parse_json(text)
+    if missing := [key for key in _LISTS if key not in document]:
+        folder.report(Kind.SKIPPED_FILE, file, f'it is not COCO: it has no "{missing[0]}"')
+        return None
+    return document
 
 
 def _parse_json(text: str) -> _Entry:
@@ -81,7 +80,7 @@ def _without_mask(entry: _Entry) -> _Entry:
 def _entries(document: _Entry, key: str) -> list[_Entry]:
     entries = document[key]
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise ValueError(f'"{key}" must be a list of objects, but is {reprlib.repr(entries)}')
+        raise ValueError(f'"{key}" must be a list of objects, but is {brief(entries)}')
     return entries
 
 
@@ -89,11 +88,11 @@ def _id(entry: _Entry, key: str, where: str) -> str:
     """Ids are compared as text: 7, 7.0 and "7" are one, and none is too large."""
     value = entry.get(key)
     if not isinstance(value, int | float | str):
-        raise ValueError(f'{where}: "{key}" must be an id, but is {reprlib.repr(value)}')
+        raise ValueError(f'{where}: "{key}" must be an id, but is {brief(value)}')
     return str(value).strip().removesuffix(".0")
 
 
-def _classes(folder: Folder, file: Path, categories: list[_Entry]) -> dict[str, str]:
+def _classes(categories: list[_Entry]) -> dict[str, str]:
     """Names by id, in the order of the ids."""
     classes: dict[str, str] = {}
     for place, entry in enumerate(categories):
@@ -102,6 +101,15 @@ def _classes(folder: Folder, file: Path, categories: list[_Entry]) -> dict[str, 
         if classes.setdefault(key, name) != name:
             raise ValueError(f"category id {key} is both {classes[key]!r} and {name!r}")
     return dict(sorted(classes.items(), key=lambda item: (len(item[0]), item[0])))
+
+
+def _parents(categories: list[_Entry]) -> set[str]:
+    """Roboflow lists the project itself as a category, the parent of all the others."""
+    return {
+        str(entry.get("supercategory"))
+        for entry in categories
+        if entry.get("supercategory") != entry["name"]
+    }
 
 
 def _records(folder: Folder, file: Path, document: _Entry, classes: dict[str, str]) -> list[Record]:
@@ -130,9 +138,11 @@ def _records(folder: Folder, file: Path, document: _Entry, classes: dict[str, st
 def _picture(folder: Folder, file: Path, entry: _Entry, where: str) -> Path:
     name = entry.get("file_name") or entry.get("coco_url")
     if not isinstance(name, str) or not (parts := parts_of(name.strip())):
-        raise ValueError(f'{where}: "file_name" must name a file, but is {reprlib.repr(name)}')
-    found = folder.picture_index.find(name.strip(), file, same_split=True)
-    return found or file.parent.joinpath(*parts)
+        raise ValueError(f'{where}: "file_name" must name a file, but is {brief(name)}')
+    if found := folder.picture_index.find(name.strip(), file):
+        return found
+    split = split_in([file.stem])
+    return (folder.root / split if split else file.parent).joinpath(*parts)
 
 
 def _object(entry: _Entry, where: str, classes: dict[str, str]) -> Object:
@@ -155,7 +165,7 @@ def _box(entry: _Entry, where: str) -> Box:
         case {"segmentation": [_, *_] as polygons} if all(map(_is_polygon, polygons)):
             what = f'{where}: "segmentation"'
             return bounds([number(value, what) for polygon in polygons for value in polygon])
-    found = reprlib.repr(entry.get("bbox"))
+    found = brief(entry.get("bbox"))
     raise ValueError(f'{where}: "bbox" must be [x, y, width, height], but is {found}')
 
 

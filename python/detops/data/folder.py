@@ -1,5 +1,6 @@
 """The files of a dataset, and the problems met while reading them."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,13 +44,12 @@ class Folder:
         self.picture_index = FileIndex(self.pictures, self.root)
 
     def annotation_files(self, suffix: str) -> list[Path]:
-        if self.path.suffix.lower() in (".yaml", ".yml", ".data"):  # These stand for their folder.
-            files = self.files if suffix == ".txt" else []
-        elif self.path.is_dir():
-            files = [file for file in self.files if file.is_relative_to(self.path)]
-        else:
-            files = [self.path]
-        return [file for file in files if file.suffix.lower() == suffix]
+        files = [file for file in self.files if file.suffix.lower() == suffix]
+        if self.path == self.root:
+            return files
+        if self.path.suffix.lower() in (".yaml", ".yml", ".data"):  # YOLO's, for its whole folder
+            return files if suffix == ".txt" else []
+        return [file for file in files if file.is_relative_to(self.path)]
 
     def split_of(self, file: Path) -> str | None:
         """The split that the nearest folder around `file` is named after."""
@@ -79,11 +79,16 @@ class Folder:
         if not file.is_file():
             raise ValueError("it is not a regular file")
         data = file.read_bytes()
-        legacy = EncodingDetector.find_declared_encoding(data) or "windows-1252"
-        decoded = UnicodeDammit(data, user_encodings=["utf-8", legacy])
-        if not (encoding := decoded.original_encoding or "utf").startswith("utf"):
+        encodings = [json.detect_encoding(data), "windows-1252"]
+        declared = EncodingDetector.find_declared_encoding(data)
+        if declared and not declared.startswith("utf"):  # Editors save in another without saying.
+            encodings.insert(0, declared)
+        decoded = UnicodeDammit(data, user_encodings=encodings)
+        if decoded.unicode_markup is None:  # Only for lack of memory, which it does not raise.
+            raise MemoryError
+        if (encoding := decoded.original_encoding) != declared and "utf" not in str(encoding):
             self.report(Kind.ASSUMPTION, file, f"it is not Unicode; read as {encoding}")
-        return decoded.unicode_markup or ""
+        return decoded.unicode_markup
 
     def lines(self, file: Path) -> list[tuple[int, str]]:
         """The lines that are neither blank nor comments, with their numbers."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from detops.data.pictures import PICTURE_SUFFIXES
 
 _KNOWN_SUFFIXES = PICTURE_SUFFIXES | {".xml", ".txt"}
+_PICTURE_FOLDERS = {"images", "jpegimages"}
 _SPLIT = re.compile(
     r"(?<![a-z])(trainval|train(?:ing)?|val(?:id|idation)?|test(?:ing|-dev)?)(\d*)(?![a-z])"
 )
@@ -54,36 +55,41 @@ class FileIndex:
     def __contains__(self, name: str) -> bool:
         return _stem(name) in self._by_stem
 
-    def find(self, name: str, source: Path, *, same_split: bool = False) -> Path | None:
-        """The file that `source` most likely means by `name`; ValueError if two are as likely.
-
-        With `same_split`, files in another split's folder are out of the question.
-        """
+    def find(self, name: str, source: Path) -> Path | None:
+        """The file that `source` most likely means by `name`; ValueError if two are as likely."""
         *folders, file = parts_of(name) or [""]
         named = [fold(folder) for folder in reversed(folders)]
-        near, near_role = self._folders(source.parent)
-        role = _role_in([source.stem]) if source.suffix.lower() == ".json" else None
+        near, role = self._folders(source.parent)
+        if source.suffix.lower() == ".json":
+            # Only a hint: people cut one folder of pictures into train.json and val.json.
+            likely_role = _role_in([source.stem]) or role
+        else:
+            likely_role = role = _role_in(named) or role
         ranked = []
         for path in self._by_stem.get(_stem(file), ()):
             found, found_role = self._folders(path.parent)
-            if same_split and near_role and found_role and near_role != found_role:
-                continue
+            if role and found_role and role != found_role:
+                continue  # Splits often number their pictures alike.
             likeness = (
                 _shared_start(named, found[::-1]),
-                found_role == (role or near_role),
+                found_role == likely_role,
                 fold(path.name) == fold(file),
                 _shared_start(near, found),
                 len(set(near) & set(found)),
-                not {"images", "jpegimages"}.isdisjoint(found),
+                not _PICTURE_FOLDERS.isdisjoint(found),
                 path.stem == os.path.splitext(file)[0],
                 path.name == file,
                 -len(found),
             )
             ranked.append((likeness, path))
-        ranked.sort(reverse=True)
-        if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
-            raise ValueError(f"{name!r} could mean {ranked[1][1]} or {ranked[0][1]}")
-        return ranked[0][1] if ranked else None
+        if not ranked:
+            return None
+        most = max(likeness for likeness, _ in ranked)
+        best, *rivals = (path for likeness, path in ranked if likeness == most)
+        for rival in rivals:
+            if os.path.realpath(rival) != os.path.realpath(best):
+                raise ValueError(f"{name!r} could mean {best} or {rival}")
+        return best
 
     def _folders_of(self, folder: Path) -> tuple[list[str], str | None]:
         parts = [fold(part) for part in folder.parts[len(self._root.parts) :]]
@@ -101,4 +107,5 @@ def _stem(name: str) -> str:
 
 
 def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
-    return len(os.path.commonprefix([first, second]))
+    same = [a == b for a, b in zip(first, second, strict=False)]
+    return [*same, False].index(False)

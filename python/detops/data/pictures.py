@@ -1,6 +1,7 @@
 """Picture files: their size, their EXIF orientation and their pixels."""
 
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -80,15 +81,23 @@ def load_picture(
 
 
 def _header(image: Image.Image) -> Header:
-    # Pillow turns a TIFF by itself, and PNG's own getexif would decode the whole picture.
-    exif = {} if image.format == "TIFF" else Image.Image.getexif(image)
-    orientation = exif.get(ExifTags.Base.Orientation)
+    orientation = _orientation(image)
     return Header(
         image.size,
         mirror_x=orientation in (2, 3, 7, 8),
         mirror_y=orientation in (3, 4, 6, 7),
         transpose=orientation in (5, 6, 7, 8),
     )
+
+
+def _orientation(image: Image.Image) -> object:
+    if image.format == "TIFF":  # Pillow turns these by itself.
+        return None
+    try:
+        # The base class's method, since PNG's own would decode the whole picture.
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    except (SyntaxError, struct.error):  # Viewers ignore damaged EXIF data too.
+        return None
 
 
 def _rgb(image: Image.Image) -> np.ndarray:

@@ -44,13 +44,15 @@ def batches(
     for name, value, least in (("batch_size", batch_size, 1), ("seed", seed, 0)):
         if not _is_count(value, least):
             raise ValueError(f"batches: `{name}` must be an integer from {least}, but is {value!r}")
+    if not isinstance(augment, bool | Augmentation):
+        raise TypeError(f"batches: `augment` must be a bool or an Augmentation, but is {augment!r}")
     if not (samples := dataset.samples):
         raise ValueError("batches: `dataset` has no pictures")
     height, width = map(int, image_size)
     augmentation = Augmentation() if augment is True else augment
-    most = max(1, *(np.count_nonzero(~sample.crowd) for sample in samples))
+    most = max(int(np.sum(~sample.crowd)) for sample in samples) or 1
 
-    def load(index: np.int64) -> tuple[np.ndarray, ...]:
+    def load(index: int) -> tuple[np.ndarray, ...]:
         sample = samples[index]
         boxes = sample.boxes[~sample.crowd] / np.tile([sample.width, sample.height], 2)
         labels = sample.labels[~sample.crowd]

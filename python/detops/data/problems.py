@@ -1,5 +1,6 @@
 """What can be amiss in a dataset, and how it is told."""
 
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -45,6 +46,13 @@ def refuse(problems: Sequence[Problem]) -> None:
         raise ValueError(f"{problems[0]} (and {len(problems) - 1} more: see `detops inspect`)")
     if problems:
         raise FileError(problems[0])
+
+
+def brief(value: object) -> str:
+    """A short repr, however large `value` is."""
+    shortener = reprlib.Repr()
+    shortener.maxlevel, shortener.maxstring = 2, 60
+    return shortener.repr(value)
 
 
 def printable(text: str) -> str:

@@ -8,6 +8,7 @@ from detops.data import coco, voc, yolo
 from detops.data.dataset import Dataset
 from detops.data.folder import Folder
 from detops.data.names import role_of
+from detops.data.pictures import Box
 from detops.data.problems import Kind, printable, refuse
 from detops.data.records import Annotations, Record
 from detops.data.samples import make_sample
@@ -36,6 +37,7 @@ def read(
     """
     folder = Folder(Path(path))
     format_name, (records, declared) = _parse(folder)
+    records = _distinct(folder, records)
     if strict:
         _refuse_broken_files(folder)
     all_splits = _splits_of(records)
@@ -50,7 +52,7 @@ def read(
 
     labels = {name: label for label, name in enumerate(names)}
     samples = []
-    for record in _distinct(folder, records):
+    for record in records:
         with folder.reading(record.source):
             samples.append(make_sample(folder, record, labels))
     if strict:
@@ -119,22 +121,28 @@ def _distinct(folder: Folder, records: list[Record]) -> list[Record]:
     first: dict[Path, Record] = {}
     for record in records:
         other = first.setdefault(record.picture, record)
-        if other is not record and _contents(other) != _contents(record):
-            cause = f"it and {other.source} give {record.picture.name} different boxes"
-            folder.report(Kind.BROKEN_FILE, record.source, cause)
+        if other is record:
+            continue
+        twice = f"{record.picture.name} is also annotated in {other.source}"
+        if _contents(other) != _contents(record):
+            folder.report(Kind.BROKEN_FILE, record.source, f"{twice}, with other boxes")
+        elif record.splits <= other.splits:
+            folder.report(Kind.SKIPPED_FILE, record.source, f"{twice}, with the same boxes")
+        other.splits |= record.splits
     return list(first.values())
 
 
-def _contents(record: Record) -> list[object]:
-    return [*sorted((thing.name, thing.box) for thing in record.objects)]
+def _contents(record: Record) -> list[tuple[str, Box]]:
+    return sorted((thing.name, thing.box) for thing in record.objects)
 
 
 def _report_unlabelled(folder: Folder, records: list[Record]) -> None:
     if not folder.path.is_dir():
         return
     labelled = {record.picture for record in records}
+    homes = {picture.parent for picture in labelled}
     for picture in folder.pictures:
-        if picture not in labelled:
+        if picture not in labelled and (picture.parent in homes or folder.path == folder.root):
             folder.report(Kind.SKIPPED_FILE, picture, "the picture has no annotations")
 
 

@@ -2,15 +2,18 @@
 
 import math
 import re
-import reprlib
 import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from detops.data.pictures import Box
+from detops.data.problems import brief
+
+LARGEST_SIDE = 2**24  # float32 counts pixels exactly up to here
 
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
+_SPACES_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff\ufeff]+")
 _UNSTATED = {"none", "null", "unspecified", "unknown"}
 
 
@@ -66,9 +69,10 @@ def flag(value: object, what: str) -> bool:
 
 
 def class_name(value: object, what: str) -> str:
-    if not isinstance(value, str | int) or not str(value).strip():
+    text = str(value) if isinstance(value, str | int) else ""
+    if not (name := _SPACES_AND_CONTROLS.sub(" ", text).strip()):
         raise ValueError(f"{what} must be a class name, but {_is(value)}")
-    return unicodedata.normalize("NFC", " ".join(str(value).split()))
+    return unicodedata.normalize("NFC", name)
 
 
 def stated_size(width: object, height: object) -> tuple[int, int] | None:
@@ -77,7 +81,7 @@ def stated_size(width: object, height: object) -> tuple[int, int] | None:
         size = round(number(width, "width")), round(number(height, "height"))
     except ValueError:
         return None
-    return size if 0 < min(size) <= max(size) < 2**31 else None
+    return size if 0 < min(size) <= max(size) <= LARGEST_SIDE else None
 
 
 def bounds(points: list[float]) -> Box:
@@ -87,4 +91,4 @@ def bounds(points: list[float]) -> Box:
 
 
 def _is(value: object) -> str:
-    return "is missing" if value is None else f"is {reprlib.repr(value)}"
+    return "is missing" if value is None else f"is {brief(value)}"

@@ -10,12 +10,11 @@ from detops.data.dataset import Sample
 from detops.data.folder import Folder
 from detops.data.pictures import Box, Header, read_header
 from detops.data.problems import FileError, Kind
-from detops.data.records import Object, Record
+from detops.data.records import LARGEST_SIDE, Object, Record
 
 # Parts of a picture's side by which a box may stick out...
 _ROUNDING = 1e-3  # ...and be clipped without a word,
 _SLACK = 0.02  # ...and still count as drawn on a picture of that size.
-_LARGEST_SIDE = 2**24
 
 _Size = tuple[int, int]
 _Report = Callable[[Kind, str], None]
@@ -54,10 +53,8 @@ def make_sample(folder: Folder, record: Record, labels: Mapping[str, int]) -> Sa
 
 def _placement(record: Record, header: Header, report: _Report) -> Callable[[Box], Box]:
     """Works out what the boxes were drawn on, and returns their map onto the upright picture."""
-    if record.relative:
-        return partial(_scaled, size=header.size)
     name, stated, objects = record.picture.name, record.stated_size, record.objects
-    if _are_fractions(objects):
+    if not record.relative and _are_fractions(objects):
         raise ValueError(f"the boxes of {name} are fractions of its size, but must be in pixels")
     if stated and stated != header.size:
         sizes = "{} is {}x{}, not {}x{}".format(name, *header.size, *stated)
@@ -72,7 +69,7 @@ def _placement(record: Record, header: Header, report: _Report) -> Callable[[Box
         report(Kind.WRONG_SIZE, f"{sizes}; the boxes are taken as they are")
     elif header.is_turned and objects and (not stated or stated == header.stored_size):
         report(Kind.ASSUMPTION, f"{name} has an EXIF rotation; the boxes are taken as upright")
-    return lambda box: box
+    return partial(_scaled, size=header.size if record.relative else (1, 1))
 
 
 def _mended(thing: Object, size: _Size, report: _Report) -> Box | None:
@@ -108,7 +105,7 @@ def _extent(objects: list[Object]) -> _Size:
     """The smallest picture that holds the boxes."""
     xs = [1, *(x for thing in objects for x in thing.box[0::2])]
     ys = [1, *(y for thing in objects for y in thing.box[1::2])]
-    return math.ceil(min(max(xs), _LARGEST_SIDE)), math.ceil(min(max(ys), _LARGEST_SIDE))
+    return math.ceil(min(max(xs), LARGEST_SIDE)), math.ceil(min(max(ys), LARGEST_SIDE))
 
 
 def _fit(objects: list[Object], size: _Size) -> bool:

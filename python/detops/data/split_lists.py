@@ -39,7 +39,8 @@ def assign_splits(folder: Folder, records: list[Record], lists: Iterable[tuple[P
     broken = FileIndex((p.file for p in folder.problems if p.kind is Kind.BROKEN_FILE), folder.root)
     for file, split in lists:
         with folder.reading(file):
-            lines = folder.lines(file)
+            if not (lines := folder.lines(file)):
+                folder.report(Kind.SKIPPED_FILE, file, "it lists no pictures")
             if "_" in file.stem and all(_VERDICT.fullmatch(line) for _, line in lines):
                 continue  # VOC's cat_train.txt says which pictures have a cat; it is no split.
             for number, name in lines:

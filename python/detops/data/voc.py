@@ -75,7 +75,7 @@ def _picture(folder: Folder, file: Path, root: Element) -> Path:
     suffix = os.path.splitext(stated)[1] if is_picture(stated) else ".jpg"
     own = file.stem if is_picture(file.stem) else file.stem + suffix
     for name in (own, stated):
-        if picture := folder.picture_index.find(name, file, same_split=True):
+        if picture := folder.picture_index.find(name, file):
             return picture
     return file.with_name(own)
 

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from detops.data.folder import Folder
-from detops.data.names import fold, is_picture, parts_of, split_in
-from detops.data.problems import Kind
+from detops.data.names import FileIndex, fold, is_picture, parts_of
+from detops.data.problems import Kind, brief
 from detops.data.records import Annotations, Object, Record, bounds, number
 from detops.data.split_lists import assign_splits, find_lists
 from detops.data.yolo_settings import Settings, names_classes, read_settings
@@ -38,7 +38,7 @@ def parse(folder: Folder, files: list[Path]) -> Annotations:
     for file in files:
         with folder.reading(file):
             name = file.stem if is_picture(file.stem) else file.name
-            picture = folder.picture_index.find(name, file, same_split=True)
+            picture = folder.picture_index.find(name, file)
             labelled.add(picture)
             objects = [
                 _object(folder, file, line, f"line {place}", settings)
@@ -66,7 +66,7 @@ def _object(folder: Folder, file: Path, line: str, where: str, settings: Setting
     if len(rest) < 4 or len(rest) % 2:
         raise ValueError(
             f"{where} must be `class x y width height` or a class and a polygon, "
-            f"but is {line[:60]!r}"
+            f"but is {brief(line)}"
         )
     values = [number(value, f"{where}: a coordinate") for value in rest]
     if abs(largest := max(values, key=abs)) > _LARGEST_FRACTION:
@@ -83,7 +83,7 @@ def _class_of(label: str, where: str, names: dict[int, str]) -> str:
     if index < 0 or not index.is_integer():
         raise ValueError(f"{where}: the class must be a whole number from 0, but is {label!r}")
     if names and int(index) not in names:
-        raise ValueError(f"{where}: class {label} has no name; they run from 0 to {max(names)}")
+        raise ValueError(f"{where}: class {label} is not among the {len(names)} that have names")
     return names.get(int(index), str(int(index)))
 
 
@@ -104,23 +104,23 @@ def _backgrounds(folder: Folder, labelled: set[Path | None]) -> list[Record]:
 
 
 def _assign_splits(folder: Folder, records: list[Record], settings: Settings) -> None:
-    lists = {(file, split_in([name]) or name) for file, name in find_lists(folder).items()}
-    for split, places in settings.splits.items():
-        for place in filter(parts_of, places):
-            wanted = _slashed(parts_of(place))
-            if place.lower().endswith(".txt"):
-                named = [file for file in folder.files if wanted.endswith(_slashed([file.name]))]
-                lists = {
-                    entry for entry in lists if entry[0] not in named or entry[1] in settings.splits
-                }
-                lists |= {(file, split) for file in named}
-                continue
+    """The settings name folders or lists; without them, the files' own names tell."""
+    texts = FileIndex((file for file in folder.files if file.suffix.lower() == ".txt"), folder.root)
+    declared = []
+    for split, place in settings.splits:
+        if not place.lower().endswith(".txt"):
             for record in records:
-                found = _slashed(record.picture.parent.relative_to(folder.root).parts)
-                if wanted in found or (found.count("/") > 2 and wanted.endswith(found)):
+                if _is_within(record.picture.parent.parts[len(folder.root.parts) :], place):
                     record.splits.add(split)
-    assign_splits(folder, records, sorted(lists))
+            continue
+        with folder.reading(folder.path):
+            if file := texts.find(place, folder.root / "data.yaml"):
+                declared.append((file, split))
+    others = [entry for entry in find_lists(folder).items() if entry[0] not in dict(declared)]
+    assign_splits(folder, records, declared + others)
 
 
-def _slashed(parts: list[str] | tuple[str, ...]) -> str:
-    return fold("/".join(["", *parts, ""]))
+def _is_within(folders: tuple[str, ...], place: str) -> bool:
+    """Whether `folders`, from the dataset's root, lead into `place`, which may start elsewhere."""
+    found, wanted = (fold("/".join(["", *parts, ""])) for parts in (folders, parts_of(place)))
+    return wanted in found or (len(folders) > 1 and wanted.endswith(found))

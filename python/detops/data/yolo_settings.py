@@ -1,12 +1,12 @@
 """The files that say what a YOLO dataset's classes and splits are."""
 
-import reprlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
 
 from detops.data.folder import Folder
+from detops.data.problems import brief
 from detops.data.records import class_name
 
 _YAML = (".yaml", ".yml")
@@ -16,7 +16,7 @@ _NAME_FILES = ("classes.txt", "labels.txt", "_darknet.labels")
 @dataclass
 class Settings:
     class_names: dict[int, str]
-    splits: dict[str, list[str]] = field(default_factory=dict)  # folders or lists of pictures
+    splits: list[tuple[str, str]] = field(default_factory=list)  # (name, folder or list file)
     has_keypoints: bool = False
 
 
@@ -63,11 +63,11 @@ def _read(folder: Folder, file: Path) -> Settings | None:
         raise ValueError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(document, dict) or "names" not in document:
         return None
-    splits = {}
+    splits = []
     for split in ("train", "val", "valid", "test"):
         places = document.get(split)
         places = places if isinstance(places, list) else [places]
-        splits[split] = [place for place in places if isinstance(place, str)]
+        splits += [(split, place) for place in places if place and isinstance(place, str)]
     return Settings(_class_names(document["names"]), splits, "kpt_shape" in document)
 
 
@@ -77,5 +77,5 @@ def _class_names(names: object) -> dict[int, str]:
     elif isinstance(names, dict) and all(key.isdecimal() for key in names):
         numbered = sorted({int(key): name for key, name in names.items()}.items())
     else:
-        raise ValueError(f"`names` must be a list or numbered names, but is {reprlib.repr(names)}")
+        raise ValueError(f"`names` must be a list or numbered names, but is {brief(names)}")
     return {index: class_name(name, f"`names` entry {index}") for index, name in numbered}

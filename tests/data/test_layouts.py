@@ -1,0 +1,288 @@
+"""Formats, splits and classes are recognised from the files alone."""
+
+import unicodedata
+
+import pytest
+
+from detops import data
+from tests.data.writers import CAT, DOG, coco, contents, kinds, picture, voc, write, yolo
+
+NAMES = "cat\ndog\n"
+YAML = "names: [cat, dog]\n"
+
+# The pictures of the cat and of the dog, then the other files. Many pairs share their names.
+LAYOUTS = {
+    "voc": (
+        "VOC/JPEGImages/a b.jpg",
+        "VOC/JPEGImages/b.1.jpg",
+        {
+            "VOC/Annotations/a b.xml": voc(CAT),
+            "VOC/Annotations/b.1.xml": voc(DOG),
+            "VOC/SegmentationClass/b.1.png": picture(),
+            "VOC/ImageSets/Main/train.txt": "a b\r\n\r\n",
+            "VOC/ImageSets/Main/val.txt": "b.1",
+            "VOC/ImageSets/Main/dog_val.txt": "b.1  1\n",
+            "VOC/ImageSets/Segmentation/train.txt": "b.1\n",
+        },
+    ),
+    "voc, images beside annotations": (
+        "train/images/1.jpg",
+        "val/images/1.jpg",
+        {"train/annotations/1.xml": voc(CAT), "val/annotations/1.xml": voc(DOG)},
+    ),
+    "voc, beside the pictures": (
+        "Train/1.JPG",
+        "validation/1.Jpeg",
+        {"Train/1.XML": voc(CAT), "validation/1.xml": voc(DOG), "Train/._1.xml": b"\0\5"},
+    ),
+    "coco": (
+        "images/train2017/1.jpg",
+        "images/val2017/1.jpg",
+        {
+            "annotations/instances_train2017.json": coco({"1.jpg": [CAT]}),
+            "annotations/instances_val2017.json": coco({"1.jpg": [DOG]}),
+            "annotations/person_keypoints_val2017.json": coco({"1.jpg": [CAT]}),
+            "notes.json": "{}",
+        },
+    ),
+    "coco, one folder cut in two": (
+        "train/a.jpg",
+        "train/b.jpg",
+        {"train.json": coco({"C:\\x\\a.jpg": [CAT]}), "val.JSON": coco({"/x/b.jpg": [DOG]})},
+    ),
+    "coco, from roboflow": (
+        "train/1.jpg",
+        "valid/1.jpg",
+        {
+            "train/_annotations.coco.json": coco({"1.jpg": [CAT]}),
+            "valid/_annotations.coco.json": coco({"1.jpg": [DOG]}),
+        },
+    ),
+    "yolo": (
+        "images/train/1.jpg",
+        "images/val/1.jpg",
+        {"labels/train/1.txt": yolo(CAT), "labels/val/1.TXT": yolo(DOG), "classes.txt": NAMES},
+    ),
+    "yolo, folders named in the settings": (
+        "images/day/1.jpg",
+        "images/night/1.jpg",
+        {
+            "labels/day/1.txt": yolo(CAT),
+            "labels/night/1.txt": yolo(DOG),
+            "pets.yaml": YAML + "train: [../images/day]\nval: /content/pets/images/night\ntest:\n",
+        },
+    ),
+    "yolo, lists named in the settings": (
+        "a.jpg",
+        "b.jpg",
+        {
+            "a.txt": yolo(CAT),
+            "b.txt": yolo(DOG),
+            "data.yml": "names:\n\t1: dog\n\t0: cat\ntrain: most.txt\nval: test.txt\n",
+            "most.txt": "./a.jpg\n",
+            "test.txt": "D:\\pets\\b.jpg\n",
+        },
+    ),
+    "yolo, from darknet": (
+        "obj/a.jpg",
+        "obj/b.jpg",
+        {
+            "obj/a.txt": yolo(CAT),
+            "obj/b.txt": yolo(DOG),
+            "obj.names": NAMES,
+            "train.txt": "data/obj/a.jpg\n",
+            "valid.txt": "data/obj/b.jpg\n",
+        },
+    ),
+}
+
+
+def lay_out(root, layout):
+    cat, dog, files = LAYOUTS[layout]
+    write(root, {cat: picture(), dog: picture(), **files})
+    return cat, dog
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layout(tmp_path, layout):
+    cat, dog = lay_out(tmp_path, layout)
+    assert len(data.splits(tmp_path)) == 2
+    expected = {"train": {cat: [CAT]}, "val": {dog: [DOG]}, None: {cat: [CAT], dog: [DOG]}}
+    for split, objects in expected.items():
+        dataset = data.read(tmp_path, split)
+        assert contents(dataset, tmp_path) == objects
+        assert dataset.class_names == ("cat", "dog")
+        assert dataset.problems == ()
+
+
+@pytest.mark.parametrize(
+    ("layout", "part"),
+    [
+        ("voc", "VOC/Annotations/b.1.xml"),
+        ("voc, images beside annotations", "val/annotations"),
+        ("coco", "annotations/instances_val2017.json"),
+        ("coco, from roboflow", "valid"),
+        ("yolo", "labels/val"),
+    ],
+)
+def test_a_part_of_a_dataset_finds_its_pictures(tmp_path, layout, part):
+    _, dog = lay_out(tmp_path, layout)
+    dataset = data.read(tmp_path / part)
+    assert contents(dataset, tmp_path) == {dog: [DOG]}
+    assert dataset.problems == ()
+
+
+def test_yolo_settings_stand_for_their_folder(tmp_path):
+    _, dog = lay_out(tmp_path, "yolo, folders named in the settings")
+    assert contents(data.read(tmp_path / "pets.yaml", "val"), tmp_path) == {dog: [DOG]}
+
+
+@pytest.mark.parametrize(
+    "layout", ["voc, images beside annotations", "coco, from roboflow", "yolo"]
+)
+def test_a_missing_picture_is_not_taken_from_another_split(tmp_path, layout):
+    _, dog = lay_out(tmp_path, layout)
+    (tmp_path / dog).unlink()
+    dataset = data.read(tmp_path, "val")
+    assert kinds(dataset) == ["missing picture"]
+    with pytest.raises(ValueError, match=r"val.*1\.jpg: the picture is missing"):
+        dataset.require_pictures()
+
+
+def test_two_splits_that_disagree_on_a_picture_are_refused(tmp_path):
+    _, dog = lay_out(tmp_path, "coco")
+    (tmp_path / dog).unlink()
+    with pytest.raises(ValueError, match=r"val2017.json: 1.jpg is also .*train2017.*other boxes"):
+        data.read(tmp_path, "val")
+
+
+def test_splits_without_pictures_stay_apart(tmp_path):
+    write(tmp_path, LAYOUTS["coco"][2])
+    assert contents(data.read(tmp_path), tmp_path) == {
+        "train2017/1.jpg": [CAT],
+        "val2017/1.jpg": [DOG],
+    }
+
+
+def test_overlapping_splits_give_each_picture_once(tmp_path):
+    both = coco({"a.jpg": [CAT], "b.jpg": [DOG]})
+    files = {"a.jpg": picture(), "b.jpg": picture(), "train.json": coco({"a.jpg": [CAT]})}
+    write(tmp_path, files | {"trainval.json": both})
+    assert [len(data.read(tmp_path, s).samples) for s in (None, "train", "trainval")] == [2, 1, 2]
+
+
+def test_a_list_does_not_claim_another_splits_namesake(tmp_path):
+    _, dog = lay_out(tmp_path, "yolo")
+    write(tmp_path, {"images/train/2.jpg": picture(), "labels/train/2.txt": ""})
+    write(tmp_path, {"val.txt": "images/val/1.jpg\nimages/val/2.jpg"})
+    dataset = data.read(tmp_path, "val")
+    assert contents(dataset, tmp_path) == {dog: [DOG]}
+    assert "line 2 lists 'images/val/2.jpg', which has no annotations" in dataset.summary()
+
+
+@pytest.mark.parametrize("split", ["test", "val2014"])
+def test_an_unknown_split_names_the_others(tmp_path, split):
+    lay_out(tmp_path, "coco")
+    with pytest.raises(ValueError, match=f"no split '{split}'; its splits are train2017, val2017"):
+        data.read(tmp_path, split)
+
+
+def test_what_is_left_out_is_reported(tmp_path):
+    lay_out(tmp_path, "voc")
+    extra = {
+        "JPEGImages/bare.jpg": picture(),
+        "JPEGImages/unlisted.jpg": picture(),
+        "Annotations/unlisted.xml": voc(CAT),
+        "ImageSets/Main/test.txt": "",
+        "labels/unlisted.txt": yolo(CAT),
+        "project.xml": "<project/>",
+    }
+    dataset = data.read(write(tmp_path / "VOC", extra), "train")
+    assert {problem.file.name: problem.cause for problem in dataset.problems} == {
+        "bare.jpg": "the picture has no annotations",
+        "unlisted.jpg": "it is in no split",
+        "test.txt": "it lists no pictures",
+        "unlisted.txt": "the dataset is read as Pascal VOC, so no YOLO file is read",
+        "project.xml": "its root is <project>, not <annotation>",
+    }
+
+
+def test_voc_trusts_the_files_own_name_then_its_filename(tmp_path):
+    stale = "<filename>b.jpg</filename><path>C:\\Users\\me\\b.jpg</path>"
+    files = {"a.xml": voc(CAT, head=stale), "other.xml": voc(DOG, head=stale)}
+    write(tmp_path, files | {"a.png": picture(), "b.jpg": picture()})
+    assert contents(data.read(tmp_path), tmp_path) == {"a.png": [CAT], "b.jpg": [DOG]}
+
+
+def test_names_match_however_their_accents_are_composed(tmp_path):
+    on_disk = unicodedata.normalize("NFD", "Été 猫.JPG")
+    write(tmp_path, {on_disk: picture(), "a.json": coco({"été 猫.jpg": [CAT]})})
+    assert contents(data.read(tmp_path), tmp_path) == {on_disk: [CAT]}
+
+
+def test_a_picture_that_could_be_either_of_two_is_refused(tmp_path):
+    write(tmp_path, {"a.jpg": picture(), "a.png": picture(), "a.txt": yolo(CAT)})
+    with pytest.raises(ValueError, match=r"a\.txt: .* could mean .*a\.jpg or .*a\.png"):
+        data.read(tmp_path)
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    root = write(tmp_path / "set", {"Annotations/a.xml": voc(CAT)})
+    store = write(tmp_path / "store", {"a.jpg": picture()})
+    for link, target in {"JPEGImages": store, "images": store, "images/back": root}.items():
+        (root / link).symlink_to(target)
+    assert contents(data.read(root), root) == {"JPEGImages/a.jpg": [CAT]}
+
+
+def test_pictures_without_objects(tmp_path):
+    layouts = {
+        "voc": {"a.xml": voc(CAT), "b.xml": voc()},
+        "coco": {"a.json": coco({"a.jpg": [CAT], "b.jpg": []})},
+        "yolo": {"a.txt": yolo(CAT), "b.txt": "", "classes.txt": NAMES},
+        "yolo without a file": {"a.txt": yolo(CAT), "classes.txt": NAMES},
+    }
+    for name, files in layouts.items():
+        root = write(tmp_path / name, files | {"a.jpg": picture(), "b.jpg": picture()})
+        dataset = data.read(root)
+        assert contents(dataset, root) == {"a.jpg": [CAT], "b.jpg": []}
+        assert dataset.samples[1].boxes.shape == (0, 4)
+
+
+def test_labels_follow_a_models_class_names(tmp_path):
+    write(tmp_path, {"a.jpg": picture(), "a.xml": voc(CAT, DOG)})
+    dataset = data.read(tmp_path, class_names=["bird", "cow", "dog"])
+    assert dataset.class_names == ("bird", "cow", "dog")
+    assert dataset.samples[0].labels.tolist() == [2]
+    assert [problem.cause for problem in dataset.problems] == [
+        "object 1: 'cat' is not among the classes"
+    ]
+    with pytest.raises(ValueError, match=r"none of its classes \['cat', 'dog'\] is in \['cow'\]"):
+        data.read(tmp_path, class_names=["cow"])
+    with pytest.raises(ValueError, match="`class_names` must be a list of distinct names"):
+        data.read(tmp_path, class_names=["cat", "cat"])
+
+
+@pytest.mark.parametrize(
+    ("files", "names"),
+    [
+        ({}, ("2", "10")),
+        ({"data.yaml": "names: {10: 007, 2: no}"}, ("no", "007")),
+    ],
+)
+def test_yolo_class_names(tmp_path, files, names):
+    write(tmp_path, files | {"a.jpg": picture(), "a.txt": "10 .5 .5 1 1\n2 .5 .5 1 1"})
+    dataset = data.read(tmp_path)
+    assert dataset.class_names == names
+    assert dataset.samples[0].labels.tolist() == [1, 0]
+
+
+def test_names_that_differ_in_case_are_pointed_out(tmp_path):
+    write(tmp_path, {"a.jpg": picture(), "a.xml": voc(CAT, ("Cat", *CAT[1:]))})
+    assert "'Cat' and 'cat' are two classes" in data.read(tmp_path).summary()
+
+
+def test_no_dataset(tmp_path):
+    with pytest.raises(ValueError, match="absent: there is no such file or folder"):
+        data.read(tmp_path / "absent")
+    with pytest.raises(ValueError, match=r"found no Pascal VOC, .*a\.json: it is empty"):
+        data.read(write(tmp_path, {"a.jpg": picture(), "a.json": ""}))
