@@ -31,6 +31,7 @@ from detops.ops import (
     roi_pool,
     target_assign,
 )
+from detops.serving import export
 
 __version__ = metadata.version("detops")
 
@@ -47,6 +48,7 @@ __all__ = [
     "deformable_psroi_pool",
     "dense_crf",
     "encode_boxes",
+    "export",
     "generate_proposals",
     "layers",
     "models",

@@ -1,0 +1,11 @@
+"""Every forward op again in stock TensorFlow, for SavedModels that need no op library.
+
+A form takes and returns what the raw op of its name does (`cc/*/op.h`). `make_portable` puts the
+forms in place of the ops in a graph that is already traced, so that it reaches inside cached
+`tf.function`s and leaves the model as it was.
+"""
+
+from detops.portable.forms import FORMS, run_form
+from detops.portable.rewriting import make_portable
+
+__all__ = ["FORMS", "make_portable", "run_form"]

@@ -1,0 +1,37 @@
+"""The table of forms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from detops.portable.deform_sample import deform_sample
+from detops.portable.lattice_build import lattice_build
+from detops.portable.lattice_filter import lattice_filter, mean_field_update
+from detops.portable.multibox_target import multibox_target
+from detops.portable.nms import nms
+from detops.portable.roi_max_pool import roi_max_pool
+from detops.portable.roi_sample import roi_sample
+from detops.portable.target_assign import target_assign
+from detops_kernels import OPS
+
+FORMS: dict[str, Callable[..., Any]] = {
+    "RoiMaxPool": roi_max_pool,
+    "RoiSample": roi_sample,
+    "DeformSample": deform_sample,
+    "MultiBoxTarget": multibox_target,
+    "TargetAssign": target_assign,
+    "Nms": nms,
+    "LatticeBuild": lattice_build,
+    "LatticeFilter": lattice_filter,
+    "MeanFieldUpdate": mean_field_update,
+}
+
+
+def run_form(op: str, /, **arguments: Any) -> Any:
+    """`raw_op` in stock ops. Attributes and static shapes must have passed the op's own check."""
+    arguments = {**OPS[op].attrs, **arguments}
+    floats = {name: float(np.float32(x)) for name, x in arguments.items() if isinstance(x, float)}
+    return FORMS[op](**arguments | floats)

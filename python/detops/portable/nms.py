@@ -1,0 +1,81 @@
+"""Greedy non-maximum suppression.
+
+TensorFlow's own turns flipped boxes round and knows no labels, and moving each label's boxes apart
+would round their overlaps differently. So overlaps are computed here, for a round of candidates at
+a time, and only the greedy choice within a round is TensorFlow's.
+"""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+from detops._assertions import after, require_shape
+from detops.boxes import box_iou
+from detops.ops.arguments import sizes
+from detops.portable.arithmetic import all_finite
+
+ROUND = 128
+
+
+def nms(
+    boxes: tf.Tensor,
+    scores: tf.Tensor,
+    labels: tf.Tensor,
+    max_outputs: int,
+    iou_threshold: float,
+    score_threshold: float,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    shape = sizes(boxes, tf.int64)[:2]
+    checks = [
+        require_shape("nms", "boxes", boxes, [*shape, 4]),
+        require_shape("nms", "scores", scores, shape),
+    ]
+    if labels.shape[-1] == 0:
+        labels = tf.zeros(tf.shape(boxes)[:2], tf.int32)
+    else:
+        checks.append(require_shape("nms", "labels", labels, shape))
+    boxes, scores, labels = after(checks, (boxes, scores, labels))
+
+    def suppress(image: tuple[tf.Tensor, ...]) -> tf.Tensor:
+        boxes, scores, labels, eligible = image
+        candidates = tf.cast(tf.where(eligible)[:, 0], tf.int32)
+        # top_k puts the lower index first among equals.
+        order = tf.math.top_k(tf.gather(scores, candidates), tf.size(candidates)).indices
+        kept = _greedy(boxes, labels, tf.gather(candidates, order), max_outputs, iou_threshold)
+        return tf.pad(kept, [[0, max_outputs - tf.size(kept)]], constant_values=-1)
+
+    indices = tf.map_fn(
+        lambda image: tf.ensure_shape(suppress(image), [max_outputs]),
+        (boxes, scores, labels, (scores > score_threshold) & all_finite(boxes)),
+        fn_output_signature=tf.int32,
+    )
+    indices = tf.reshape(indices, [shape[0], max_outputs])
+    return indices, tf.reduce_sum(tf.cast(indices >= 0, tf.int32), 1)
+
+
+def _greedy(
+    boxes: tf.Tensor, labels: tf.Tensor, ranked: tf.Tensor, most: int, threshold: float
+) -> tf.Tensor:
+    """The first `most` of the indices `ranked` that no earlier one of them suppresses."""
+
+    def clashes(some: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+        alike = tf.gather(labels, some)[:, None] == tf.gather(labels, others)
+        return alike & (box_iou(tf.gather(boxes, some), tf.gather(boxes, others)) > threshold)
+
+    def play_round(start: tf.Tensor, kept: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        entrants = ranked[start : start + ROUND]
+        entrants = tf.boolean_mask(entrants, ~tf.reduce_any(clashes(entrants, kept), 1))
+        winners = tf.image.non_max_suppression_overlaps(
+            tf.cast(clashes(entrants, entrants), tf.float32),
+            -tf.cast(tf.range(tf.size(entrants)), tf.float32),
+            most - tf.size(kept),
+            overlap_threshold=0.5,
+        )
+        return start + ROUND, tf.concat([kept, tf.gather(entrants, winners)], 0)
+
+    return tf.while_loop(
+        lambda start, kept: (start < tf.size(ranked)) & (tf.size(kept) < most),
+        play_round,
+        (tf.constant(0), tf.zeros([0], tf.int32)),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None])),
+    )[1]

@@ -1,0 +1,133 @@
+"""Replaces our ops in a traced graph by calls of their forms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from detops.portable.forms import FORMS, run_form
+from detops_kernels import OPS
+
+PREFIX = "Detops"
+NodeDef = tf.compat.v1.NodeDef
+
+
+def nodes_of(graph: tf.compat.v1.GraphDef) -> Iterator[NodeDef]:
+    """The nodes of a graph and of all its functions."""
+    yield from graph.node
+    for function in graph.library.function:
+        yield from function.node_def
+
+
+def make_portable(graph: tf.compat.v1.GraphDef) -> None:
+    """Rewrites `graph`, which must hold its shapes (`add_shapes=True`), in place.
+
+    Raises:
+        ValueError: The graph computes a gradient of one of our ops.
+    """
+    forms = _TracedForms()
+    _rewrite(graph.node, {}, forms)
+    for function in graph.library.function:
+        names = [argument.name for argument in function.signature.input_arg]
+        arguments = dict(zip(names, _shapes(function, "_input_shapes"), strict=False))
+        renamed = _rewrite(function.node_def, arguments, forms)
+        for node in function.node_def:
+            node.input[:] = [renamed.get(name, name) for name in node.input]
+        for output, name in list(function.ret.items()):
+            function.ret[output] = renamed.get(name, name)
+    graph.library.function.extend(forms.library.values())
+
+
+def _rewrite(nodes: Any, arguments: dict[str, Any], forms: _TracedForms) -> dict[str, str]:
+    """Returns the new names that the outputs of the rewritten nodes have within a function."""
+    by_name = {node.name: node for node in nodes}
+
+    def shape_of(tensor: str) -> tf.TensorShape:
+        """Takes "argument", "node", "node:index" or "node:output:index"."""
+        name, *place = tensor.split(":")
+        if name not in by_name:
+            return tf.TensorShape(arguments[name])
+        node = by_name[name]
+        return tf.TensorShape(_shapes(node, "_output_shapes")[_output_index(node, *place)])
+
+    ours = [node for node in nodes if node.op.startswith(PREFIX)]
+    shapes = [[shape_of(name) for name in node.input if name[0] != "^"] for node in ours]
+    renamed = {}
+    for node, input_shapes in zip(ours, shapes, strict=True):
+        op = node.op.removeprefix(PREFIX)
+        if op not in FORMS:
+            raise ValueError(
+                f"The model computes a gradient ({node.op}, at {node.name}), and only forward "
+                'ops have a portable form. Export it with ops="native".'
+            )
+        for index, output in enumerate(OPS[op].outputs):
+            renamed[f"{node.name}:{output}:0"] = f"{node.name}:output:{index}"
+        _make_call(node, forms.of(node, input_shapes))
+    return renamed
+
+
+def _shapes(owner: Any, attr: str) -> Any:
+    return owner.attr[attr].list.shape if attr in owner.attr else []  # a lookup alone would add it
+
+
+def _output_index(node: NodeDef, *place: str) -> int:
+    index = int(place[-1]) if place else 0
+    for output in _definition(node.op).output_arg if len(place) == 2 else ():
+        if output.name == place[0]:
+            break
+        if output.type_list_attr:
+            index += len(node.attr[output.type_list_attr].list.type)
+        else:
+            index += node.attr[output.number_attr].i if output.number_attr else 1
+    return index
+
+
+def _definition(op: str) -> Any:
+    return tf.Graph().op_def_for_type(op)
+
+
+def _make_call(node: NodeDef, form: Any) -> None:
+    signature = form.function_def.signature
+    for name in [name for name in node.attr if name != "_output_shapes"]:
+        del node.attr[name]
+    node.op = "StatefulPartitionedCall"
+    node.attr["f"].func.name = signature.name
+    node.attr["Tin"].list.type.extend(argument.type for argument in signature.input_arg)
+    node.attr["Tout"].list.type.extend(argument.type for argument in signature.output_arg)
+
+
+class _TracedForms:
+    """Traces each form once for each set of shapes, types and attributes."""
+
+    def __init__(self) -> None:
+        self.library: dict[str, Any] = {}
+        self._traces: dict[Any, Any] = {}
+
+    def of(self, node: NodeDef, shapes: list[tf.TensorShape]) -> Any:
+        op = node.op.removeprefix(PREFIX)
+        attrs = {name: _value(node.attr[name]) for name in OPS[op].attrs if name in node.attr}
+        specs = [
+            tf.TensorSpec(shape, argument.type or node.attr[argument.type_attr].type)
+            for shape, argument in zip(shapes, _definition(node.op).input_arg, strict=True)
+        ]
+        key = op, *attrs.items(), *specs
+        if key not in self._traces:
+            self._traces[key] = self._trace(op, attrs, specs)
+        return self._traces[key]
+
+    def _trace(self, op: str, attrs: dict[str, Any], specs: list[tf.TensorSpec]) -> Any:
+        def form(*inputs: tf.Tensor) -> Any:
+            return run_form(op, **dict(zip(OPS[op].inputs, inputs, strict=True)), **attrs)
+
+        form.__name__ = f"portable_{op}"
+        trace = tf.function(form, autograph=False).get_concrete_function(*specs)
+        for function in (trace.function_def, *trace.graph.as_graph_def().library.function):
+            self.library[function.signature.name] = function
+        return trace
+
+
+def _value(attr: Any) -> Any:
+    value = getattr(attr, attr.WhichOneof("value"))
+    return value.decode() if isinstance(value, bytes) else value

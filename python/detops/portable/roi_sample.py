@@ -1,0 +1,180 @@
+"""The sampling engine: every ROI op whose bins are weighted sums of cells."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from detops._assertions import after, refuse, require_shape
+from detops.ops.arguments import real_type, sizes
+from detops.portable import roi_samples
+from detops.portable.arithmetic import all_finite, clamp, exceeds
+from detops.portable.roi_samples import Extent, Samples
+from detops.portable.rois import Rois
+from detops.portable.taps import Taps, in_pieces, weighted_sums
+
+FUNCTIONS = {
+    "bilinear": "roi_pool",
+    "align": "roi_align",
+    "average": "psroi_pool",
+    "deformable": "deformable_psroi_pool",
+}
+MAX_SAMPLES = 65536
+
+
+def roi_sample(
+    features: tf.Tensor,
+    rois: tf.Tensor,
+    offsets: tf.Tensor,
+    rows: int,
+    cols: int,
+    spatial_scale: float,
+    method: str,
+    group_rows: int,
+    group_cols: int,
+    sampling_ratio: int,
+    aligned: bool,
+    offset_scale: float,
+) -> tf.Tensor:
+    function, real, groups = FUNCTIONS[method], real_type(features.dtype), group_rows * group_cols
+    regions = Rois(function, rois, features)
+    moved = offsets.shape[-1] != 0
+    classes = sizes(offsets, tf.int64)[-1] // 2 if moved else 1
+    checks = [_check_channels(function, features, groups, classes)]
+    if moved:
+        checks += _check_offsets(function, offsets, rois, classes)
+    features, offsets = after(checks, (features, offsets))
+
+    table = _planes(tf.cast(features, real), groups, classes)
+    _, height, width, _, depth = sizes(table, tf.int64)
+    planes = _parts(rows, group_rows)[:, None] * group_cols + _parts(cols, group_cols)
+    planes = planes[..., None] + tf.range(classes, dtype=tf.int64) * groups
+    if moved:
+        offsets = tf.reshape(offsets, [regions.count, *sizes(offsets, tf.int64)[2:4], classes, 2])
+
+    def samples_of(extent: Extent, shift: tf.Tensor) -> Samples:
+        if method == "bilinear":
+            return roi_samples.bilinear(extent)
+        if method == "align":
+            return roi_samples.align(extent, spatial_scale, aligned, sampling_ratio)
+        if method == "average":
+            return roi_samples.average(extent, spatial_scale)
+        return roi_samples.deformable(extent, spatial_scale, sampling_ratio, offset_scale * shift)
+
+    def most_samples(extent: Extent) -> tf.Tensor:
+        if method == "average":
+            return tf.reduce_max(roi_samples.covered_cells(extent, spatial_scale)[1])
+        if method == "align" and not sampling_ratio:
+            counts = roi_samples.aligned_bins(extent, spatial_scale, aligned, 0)[2]
+            return tf.reduce_max(_within_limit(regions, tf.reshape(counts, [-1])))
+        return tf.constant(float(sampling_ratio))
+
+    def pool(piece: slice) -> tf.Tensor:
+        images = regions.images[piece][:, None, None, None]
+        live = (images >= 0) & (height * width > 0)
+        shifts = _shifts(offsets[piece], rows, cols) if moved else tf.zeros([2], real)
+        y, x = _extents(regions.boxes[piece], rows, cols, height, width)
+        ys = _taps(samples_of(y, shifts[..., 1:]), live[..., None], height, real)
+        xs = _taps(samples_of(x, shifts[..., :1]), live[..., None], width, real)
+        sums = weighted_sums(table, images * (height * width * classes * groups) + planes, ys, xs)
+        if not moved:
+            return sums
+        poisoned = tf.reshape(live & ~all_finite(shifts), [-1, 1])
+        return tf.where(poisoned, tf.constant(math.nan, real), sums)
+
+    along_y, along_x = (
+        tf.cast(tf.maximum(most_samples(extent), 1), tf.int64)
+        for extent in _extents(regions.boxes, rows, cols, height, width)
+    )
+    taps = 4 * tf.minimum(along_y, height) * tf.minimum(along_x, width)
+    cost = rows * cols * classes * (taps + along_y + along_x)
+    pooled = in_pieces(pool, regions.count, cost, real)
+    return regions.listed(tf.cast(pooled, features.dtype), rows, cols, classes * depth)
+
+
+def _check_channels(function: str, features: tf.Tensor, groups: int, classes: Any) -> tf.Tensor:
+    channels = tf.shape(features, tf.int64)[3]
+    return refuse(
+        channels % tf.maximum(tf.cast(groups * classes, tf.int64), 1) != 0,
+        lambda: [
+            f"{function}: the channels of `features` must be a multiple of the {groups} groups",
+            *(" times the ", classes, " classes of `offsets`, but they are ", channels, "."),
+        ],
+    )
+
+
+def _check_offsets(function: str, offsets: tf.Tensor, rois: tf.Tensor, classes: Any) -> list[Any]:
+    *parts, classes = (
+        size if isinstance(size, int) else tf.maximum(size, 1)
+        for size in (*sizes(offsets, tf.int64)[2:4], classes)
+    )
+    shape = [*sizes(rois, tf.int64)[:2], *parts, 2 * classes]
+    return [require_shape(function, "offsets", offsets, shape)]
+
+
+def _within_limit(regions: Rois, counts: tf.Tensor) -> tf.Tensor:
+    check = regions.refuse(
+        exceeds(counts, MAX_SAMPLES),
+        lambda row: [
+            *(", ", regions.boxes[row], f", is past the limit of {MAX_SAMPLES} samples along a "),
+            "bin. Clip it to the image, or set `sampling_ratio`.",
+        ],
+    )
+    return after([check], counts)
+
+
+def _planes(features: tf.Tensor, groups: int, classes: Any) -> tf.Tensor:
+    """`(batch, height, width, classes * groups, depth)`: the channels of one bin, side by side."""
+    *grid, channels = sizes(features, tf.int64)
+    depth = channels // (groups * classes)
+    if groups > 1:
+        features = tf.reshape(features, [math.prod(grid) * classes, depth, groups])
+        features = tf.transpose(features, [0, 2, 1])
+    return tf.reshape(features, [*grid, classes * groups, depth])
+
+
+def _parts(bins: int, parts: Any) -> tf.Tensor:
+    """The part of each bin, where the bins are shared evenly among `parts`."""
+    return tf.range(bins, dtype=tf.int64) * parts // bins
+
+
+def _shifts(offsets: tf.Tensor, rows: int, cols: int) -> tf.Tensor:
+    """From offsets for each part to `(rois, rows, cols, classes, 2)`."""
+    for axis, bins in (1, rows), (2, cols):
+        offsets = tf.gather(offsets, _parts(bins, sizes(offsets, tf.int64)[axis]), axis=axis)
+    return offsets
+
+
+def _extents(boxes: tf.Tensor, rows: int, cols: int, height: Any, width: Any) -> list[Extent]:
+    x1, y1, x2, y2 = tf.unstack(tf.reshape(boxes, [-1, 1, 1, 1, 1, 4]), 4, axis=-1)
+    row, col, _, _ = map(tf.constant, np.indices((rows, cols, 1, 1), np.float32, sparse=True))
+    return [
+        Extent(y1, y2, row, rows, tf.cast(height, tf.float32)),
+        Extent(x1, x2, col, cols, tf.cast(width, tf.float32)),
+    ]
+
+
+def _taps(samples: Samples, live: tf.Tensor, size: Any, real: tf.DType) -> Taps:
+    """Merges the samples that share cells: 4 x 4 samples often need 9 reads, and not 64."""
+    positions = clamp(tf.cast(samples.positions, real), 0, size - 1)
+    weights = tf.where(samples.kept & live, 1 / tf.cast(samples.divisor, real), tf.zeros([], real))
+    floors = tf.floor(positions)
+    fractions, cells = positions - floors, tf.cast(floors, tf.int64)
+
+    # A sample's two cells take two slots, of which it may share one or both with the sample before.
+    moves = cells - tf.concat([cells[..., :1], cells[..., :-1]], -1)
+    slots = tf.cumsum(tf.where((moves == 0) | (moves == 1), moves, tf.constant(2, tf.int64)), -1)
+    shape = tf.shape(slots, tf.int64)[:-1]
+    lists, length = tf.reduce_prod(shape), tf.maximum(tf.reduce_max(slots), 0) + 2
+    slots += tf.reshape(tf.range(lists) * length, shape)[..., None]
+
+    def merged(reduce: Any, low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
+        flat = reduce(tf.stack([low, high]), tf.stack([slots, slots + 1]), lists * length)
+        return tf.reshape(flat, [*tf.unstack(shape, 4), length])
+
+    weights = merged(tf.math.unsorted_segment_sum, (1 - fractions) * weights, fractions * weights)
+    cells = merged(tf.math.unsorted_segment_max, cells, cells + 1)
+    return Taps(tf.where(weights > 0, cells, tf.constant(-1, tf.int64)), weights)

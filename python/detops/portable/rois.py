@@ -1,0 +1,66 @@
+"""Reading the `rois` tensor, which is `(1, rois, 5)` or `(batch, rois, 4)`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from detops._assertions import after, refuse, require_shape
+from detops.ops.arguments import sizes
+from detops.portable.arithmetic import all_finite
+
+
+class Rois:
+    """The rows of all lists in one, checked.
+
+    Attributes:
+        images: Int64 `(count,)`; -1 for padding.
+        boxes: `(count, 4)`; zeros for padding.
+    """
+
+    def __init__(self, function: str, rois: tf.Tensor, features: tf.Tensor) -> None:
+        self._function = function
+        self._lists, self._length, width = sizes(rois, tf.int64)
+        self._indexed = rois.shape[-1] == 5
+        batch = sizes(features, tf.int64)[0]
+        self.count = self._lists * self._length
+
+        if self._indexed:
+            rows = tf.reshape(rois, [self.count, width])
+            images, boxes = rows[:, 0], rows[:, 1:]
+            known = (images >= -1) & (images < tf.cast(batch, tf.float32))
+            check = self.refuse(
+                ~(known & (images == tf.floor(images))),
+                lambda row: [
+                    *(" has the image index ", images[row], ", but it must be -1 (padding) or "),
+                    *("a whole number below the batch size, ", batch, "."),
+                ],
+            )
+        else:
+            check = require_shape(function, "rois", rois, [batch, self._length, 4])
+            boxes = tf.reshape(after([check], rois), [self.count, 4])
+            images = tf.range(self.count, dtype=tf.int64) // tf.cast(self._length, tf.int64)
+
+        self.images = tf.cast(after([check], images), tf.int64)
+        finite = self.refuse(
+            (self.images >= 0) & ~all_finite(boxes),
+            lambda row: [" must be finite, but its box is ", boxes[row], "."],
+        )
+        self.boxes = tf.where(self.images[:, None] >= 0, after([finite], boxes), 0.0)
+
+    def refuse(self, bad: tf.Tensor, describe: Callable[[tf.Tensor], list[Any]]) -> tf.Tensor:
+        """A check whose message starts by naming the first bad row."""
+
+        def message(row: tf.Tensor) -> list[Any]:
+            place = (
+                [row] if self._indexed else [row % self._length, " of image ", row // self._length]
+            )
+            return [f"{self._function}: `rois` row ", *place, *describe(row)]
+
+        return refuse(bad, message)
+
+    def listed(self, pooled: tf.Tensor, *bins: Any) -> tf.Tensor:
+        """Gives `pooled` the shape `(lists, rois, *bins)`."""
+        return tf.reshape(pooled, [self._lists, self._length, *bins])

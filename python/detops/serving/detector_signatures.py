@@ -1,0 +1,81 @@
+"""A detector's signatures: pictures of any size in, detections in their pixels out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from detops._assertions import after, refuse
+from detops._pictures import resize_picture
+from detops.models import Detector
+from detops.serving.decoding import check_pixels, decode_picture
+from detops.serving.warmup import Signature
+
+MAX_BATCH = 256
+"""The most pictures in one call of a detector. Each grows to its input size, however small."""
+
+
+def detector_signatures(detector: Detector) -> dict[str, Signature]:
+    size = tuple(detector.image_size)
+    names = ["", *detector.class_names]
+
+    # Both signatures share this trace, so that the network is stored once.
+    @tf.function(
+        input_signature=[tf.TensorSpec([None, *size, 3]), tf.TensorSpec([None, 2], tf.int32)],
+        autograph=False,
+    )
+    def detect(images: tf.Tensor, original_sizes: tf.Tensor) -> dict[str, tf.Tensor]:
+        found = dict(detector.detect(images))
+        stretch = tf.gather(tf.cast(original_sizes, tf.float32) / size, [[1, 0, 1, 0]], axis=1)
+        return found | {
+            "boxes": found["boxes"] * stretch,
+            "names": tf.gather(names, found["labels"] + 1),
+        }
+
+    def prepare(item: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        picture = decode_picture(*item)
+        return resize_picture(picture, size), tf.shape(picture)[:2]
+
+    def from_files(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        files = after([_check_batch(images)], images)
+        # Each turn of the loop holds a picture at its full size.
+        resized, sizes = tf.map_fn(
+            prepare,
+            (files, tf.range(tf.size(files))),
+            fn_output_signature=(tf.TensorSpec([*size, 3]), tf.TensorSpec([2], tf.int32)),
+            parallel_iterations=2,
+        )
+        return detect(resized, sizes)
+
+    def from_pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        shape = tf.shape(images)
+        pictures = after([_check_batch(images), check_pixels(shape[1], shape[2], 0)], images)
+        return detect(resize_picture(pictures, size), tf.tile(shape[None, 1:3], [shape[0], 1]))
+
+    grey = tf.fill([64, 64, 3], tf.constant(128, tf.uint8))
+    files = tf.stack([tf.io.encode_jpeg(grey), tf.io.encode_png(grey)])
+    return {
+        "serving_default": _of_images(from_files, [None], files),
+        "serving_pixels": _of_images(from_pixels, [None, None, None, 3], grey[None]),
+    }
+
+
+def _of_images(
+    function: Callable[..., Any], shape: list[int | None], images: tf.Tensor
+) -> Signature:
+    spec = tf.TensorSpec(shape, images.dtype, "images")
+    return Signature(tf.function(function, [spec], autograph=False), {"images": images})
+
+
+def _check_batch(images: tf.Tensor) -> tf.Tensor:
+    count = tf.shape(images)[0]
+    return refuse(
+        (count < 1) | (count > MAX_BATCH),
+        lambda: [
+            f"`images` must hold from 1 to the limit of {MAX_BATCH} pictures, but it holds ",
+            count,
+            ".",
+        ],
+    )

@@ -1,0 +1,38 @@
+"""Write a model as a SavedModel for TensorFlow Serving.
+
+Each export takes the next version number under DIR, and prints its folder.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="a .keras file")
+    parser.add_argument("folder", metavar="DIR", help="the folder of the model's versions")
+    parser.add_argument(
+        "--ops",
+        choices=("portable", "native"),
+        default="portable",
+        help="portable (the default) runs on a stock server; native is faster and needs our ops",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> None:
+    if not args.model.is_file():
+        raise FileNotFoundError(f"MODEL must be a .keras file, but there is none at {args.model}.")
+
+    import keras
+
+    from detops import serving
+
+    try:
+        model = keras.saving.load_model(args.model, compile=False)
+    except Exception as error:  # Keras raises many types on a damaged or foreign file.
+        raise ValueError(f"{args.model} cannot be loaded: {str(error)[:300]}") from error
+    version = serving.export(model, args.folder, ops=args.ops)
+    library = str(serving.OP_LIBRARY) if args.ops == "native" else None
+    facts = {"path": str(version), "ops": args.ops, "op_library": library}
+    print(json.dumps(facts) if args.json else version)

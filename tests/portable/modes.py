@@ -1,0 +1,68 @@
+"""The public functions as an implementation whose ops are the portable forms."""
+
+import functools
+from unittest import mock
+
+import tensorflow as tf
+
+from detops import _library
+from detops.portable import FORMS, make_portable, run_form
+from detops.serving.graph_file import foreign_ops
+from tests.ops import modes
+
+
+class Eager:
+    """Calls the forms directly, which is quick enough for every vector."""
+
+    def forward(self, call):
+        forms = mock.NonCallableMock(spec=[])
+        for op in FORMS:
+            setattr(forms, f"Detops{op}", functools.partial(run_form, op))
+        with mock.patch.object(_library, "_RAW_OPS", forms):
+            return modes.EAGER.forward(call)
+
+
+def rewritten(function, specs):
+    """Traces `function` of a dict of tensors, and returns it as export leaves it."""
+    trace = tf.function(function, autograph=False).get_concrete_function(specs)
+    graph = trace.graph.as_graph_def(add_shapes=True)
+    make_portable(graph)
+    assert not foreign_ops(graph)
+    # A graph of its own: the eager context already has the native functions under these names.
+    imported = tf.Graph()
+    with imported.as_default():
+        tf.import_graph_def(graph, name="")
+    session = tf.compat.v1.Session(graph=imported)
+
+    def run(tensors):
+        names = [tensor.name for tensor in trace.inputs]
+        feeds = dict(zip(names, tf.nest.flatten(tensors), strict=True))
+        outputs = session.run([tensor.name for tensor in trace.outputs], feeds)
+        return tf.nest.pack_sequence_as(trace.structured_outputs, outputs)
+
+    return run
+
+
+class Graph:
+    """Runs the rewritten and optimised graph, traced with all sizes or with only the ranks."""
+
+    def __init__(self, static):
+        self.static = static
+        self._traces = {}
+
+    def forward(self, call):
+        specs = {
+            name: tf.TensorSpec(
+                x.shape if self.static or name == "kernel" else [None] * x.ndim, x.dtype
+            )
+            for name, x in call.tensors.items()
+        }
+        attributes = {name: x for name, x in call.arguments.items() if name not in specs}
+        key = repr((call.op, specs, attributes))
+        if key not in self._traces:
+            bare = type(call)(call.op, **attributes)
+            self._traces[key] = rewritten(modes.as_function(bare), specs)
+        return self._traces[key](call.tensors)
+
+
+EAGER, DYNAMIC, STATIC = Eager(), Graph(static=False), Graph(static=True)

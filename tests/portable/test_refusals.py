@@ -1,0 +1,79 @@
+"""A portable graph refuses what the kernels refuse, and says why."""
+
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import bad_calls, samples, worked_examples
+from tests.ops import modes as native
+from tests.portable.modes import DYNAMIC, rewritten
+from tests.samples import each
+from tests.vectors import assert_close
+
+
+def refusal(call):
+    """The assertion's own words, without the traceback that TensorFlow puts round them."""
+    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+        DYNAMIC.forward(call)
+    _, found, rest = caught.value.message.partition("assertion failed: [")
+    assert found, caught.value.message
+    return rest.partition("]\n")[0]
+
+
+@each(bad_calls.BAD_VALUES, "bad")
+def test_bad_value(bad):
+    assert re.search(bad.message, refusal(bad.call))
+
+
+def test_bad_roi_of_a_batch_names_its_image():
+    rois = np.ones((2, 3, 4), np.float32)
+    rois[1, 2, 0] = np.nan
+    assert refusal(samples.POOLING["roi_align"].replace(rois=rois)) == (
+        "roi_align: `rois` row 2 of image 1 must be finite, but its box is [nan 1 1 1]."
+    )
+
+
+# Tracing finds the others, before any op is replaced.
+FOUND_EARLIER = ("features_of_rank_3", "rois_of_4_columns")
+
+
+@each({k: v for k, v in bad_calls.BAD_SHAPES.items() if k not in FOUND_EARLIER}, "call, argument")
+def test_bad_shape_is_found_at_run_time(call, argument):
+    assert argument in refusal(call)
+
+
+def test_rois_of_another_batch():
+    call = samples.POOLING["roi_align"].replace(rois=np.ones((3, 1, 4), np.float32))
+    assert "`rois` must have shape [2 1 4], but it has [3 1 4]" in refusal(call)
+
+
+def test_vast_adaptive_roi_is_answered_up_to_the_limit():
+    got = DYNAMIC.forward(worked_examples.align([0, 0, 0, 1e5, 1e5], sampling_ratio=0))
+    on_map = worked_examples.RAMP[0][np.ix_([0, 1, 2, 3, 3], [0, 1, 2, 3, 3])].sum()
+    assert_close(got.ravel() * 50000.0**2, [on_map, 0, 0, 0], 1e-5)
+    assert "65536" in refusal(worked_examples.align([0, 0, 0, 1e6, 3], sampling_ratio=0))
+
+
+@each(samples.POOLING)
+def test_runaway_corners_give_what_the_kernels_give(call):
+    corners = [[-1e38, -1e38, 3e38, 3e38], [3e38, 0, -3e38, 2], [1e9, 1e9, 2e9, 2e9]]
+    call = call.with_entry("rois", np.s_[:3, 1:], corners)
+    try:
+        want = native.EAGER.forward(call)
+    except tf.errors.InvalidArgumentError:
+        assert "past the limit" in refusal(call)
+    else:
+        assert_close(DYNAMIC.forward(call), want, 1e-5)
+
+
+def test_gradient_has_no_form():
+    call = samples.POOLING["roi_align"]
+
+    def saliency(tensors):
+        return tf.gradients(native.as_function(call)(tensors), tensors["features"])
+
+    specs = {name: tf.TensorSpec(array.shape) for name, array in call.tensors.items()}
+    with pytest.raises(ValueError, match=r'DetopsRoiSampleGrad.*ops="native"'):
+        rewritten(saliency, specs)

@@ -1,0 +1,100 @@
+"""The portable forms against the vectors and references that the kernels pass."""
+
+import numpy as np
+import pytest
+
+from detops.portable import FORMS, taps
+from detops_kernels import OPS
+from tests import checks, samples, vectors, worked_examples
+from tests.calls import HALF_TYPES, Reference, assert_results_close, named, tolerance
+from tests.ops import modes as native
+from tests.portable.modes import DYNAMIC, EAGER, STATIC
+from tests.references import softmax
+from tests.samples import each
+from tests.vector_calls import TRANSLATIONS
+
+
+def assert_matches_reference(mode, call):
+    assert_results_close(mode.forward(call), Reference().forward(call), tolerance(call))
+
+
+def test_every_forward_op_has_a_form():
+    backward = {op for op in OPS if op.endswith("Grad")} | {"RoiMaxPoolSelect"}
+    assert FORMS.keys() == OPS.keys() - backward
+
+
+@pytest.mark.parametrize("vector", vectors.cases(*TRANSLATIONS))
+def test_vector(vector):
+    call, want, _, _ = TRANSLATIONS[vector.op](vector)
+    got = EAGER.forward(call)
+    assert_results_close(softmax(got) if call.op == "dense_crf" else got, want, vector.tolerance)
+
+
+@each(worked_examples.ALL, "example")
+def test_worked_example(example):
+    worked_examples.assert_gives(EAGER, example)
+
+
+@each(samples.ALL)
+def test_graph_with_unknown_sizes(call):
+    assert_matches_reference(DYNAMIC, call)
+
+
+@each({name: samples.ALL[name] for name in ("deformable_pool", "masked_conv", "mining", "crf")})
+def test_graph_with_known_sizes(call):
+    assert_matches_reference(STATIC, call)
+
+
+@each(samples.EMPTY | {"crf-no_images": samples.without_images(samples.CRF["crf"])})
+def test_empty_axis(call):
+    assert_matches_reference(DYNAMIC, call)
+
+
+@pytest.mark.parametrize("dtype", [*HALF_TYPES, np.dtype(np.float64)], ids=str)
+@each(samples.ALL)
+def test_features_may_have_any_float_type(dtype, call):
+    call = call.astype(dtype)
+    got = EAGER.forward(call)
+    assert_results_close(got, Reference().forward(call), tolerance(call))
+    for name, array in named(native.EAGER.forward(call)).items():
+        assert named(got)[name].dtype == array.dtype
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@each(samples.DIFFERENTIABLE)
+def test_non_finite_activations_reach_what_they_do_in_the_kernels(call, value):
+    checks.assert_flows_forward(DYNAMIC, call, value)
+    for name, array in call.activations.items():
+        places = np.random.default_rng(0).random(array.shape) < 0.02
+        poisoned = call.with_entry(name, places, value)
+        got, want = DYNAMIC.forward(poisoned), native.EAGER.forward(poisoned)
+        np.testing.assert_array_equal(np.isfinite(got), np.isfinite(want), name)
+
+
+@each(samples.CROWDED)
+def test_crowded_call_gives_what_the_kernels_give(call):
+    assert_results_close(EAGER.forward(call), native.EAGER.forward(call), tolerance(call))
+
+
+@each({name: samples.ALL[name] for name in ("roi_align", "deformable_pool", "grouped_conv")})
+def test_pieces_join_up(call, monkeypatch):
+    monkeypatch.setattr(taps, "PIECE_ENTRIES", 900)
+    assert_matches_reference(EAGER, call)
+
+
+@each(samples.POOLING)
+def test_graph_optimiser_moves_no_edge(call):
+    """Whole-numbered corners put many edges and samples exactly on the borders of cells."""
+    scale = call.arguments.get("spatial_scale", 1)
+    call = call.replace(output_size=7, **({"group_size": 1} if "psroi" in call.op else {}))
+    call = call.replace(**({"position_sensitive": False} if call.op == "roi_align" else {}))
+    rng = np.random.default_rng(0)
+    corners = np.sort(rng.integers(-2, 62 / scale, (1500, 2, 2)), 1).reshape(-1, 4)
+    if call.arguments.get("method") == "bilinear":
+        corners = corners / 59
+    call = call.replace(
+        features=samples.normal(rng, 1, 60, 60, 2),
+        rois=np.pad(corners, [(0, 0), (1, 0)]).astype(np.float32),
+        **({"offsets": np.zeros((1500, 1, 1, 2), np.float32)} if "offsets" in call.tensors else {}),
+    )
+    assert_results_close(STATIC.forward(call), native.EAGER.forward(call), 1e-6)
