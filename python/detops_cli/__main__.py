@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-COMMANDS = ("info", "inspect")
+COMMANDS = ("demo", "info", "inspect", "train", "evaluate", "detect", "refine", "export")
 
 
 class _Parser(argparse.ArgumentParser):

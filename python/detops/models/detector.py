@@ -119,6 +119,7 @@ class Detector(keras.Model):
             their `"scores"` from the highest, int32 `"labels"` padded with -1, and int32
             `"counts"` `(batch,)` of the rows before the padding.
         """
+        images, batch = self._never_empty(images)
         found = decode_detections(
             *self._candidates(self._features(images, training=False)),
             self.image_size,
@@ -126,7 +127,7 @@ class Detector(keras.Model):
             score_threshold=self.score_threshold,
             iou_threshold=self.iou_threshold,
         )
-        return found._asdict()
+        return {name: rows[:batch] for name, rows in found._asdict().items()}
 
     def call(self, inputs: Any) -> dict[str, tf.Tensor]:
         return self.detect(inputs["images"] if isinstance(inputs, Mapping) else inputs)
@@ -146,7 +147,12 @@ class Detector(keras.Model):
         if sample_weight is not None:
             raise ValueError(f"{type(self).__name__} takes no `sample_weight`, but one was given.")
         images, boxes, labels = _unpack(x, y)
+        images, batch = self._never_empty(images)
+        added = [0, tf.shape(images)[0] - batch]
+        boxes = tf.pad(boxes, [added, [0, 0], [0, 0]])
+        labels = tf.pad(labels, [added, [0, 0]], constant_values=-1)
         loss = self._detection_loss(self._features(images, training), boxes, labels)
+        loss *= tf.cast(batch > 0, loss.dtype)
         loss += sum(tf.cast(penalty, loss.dtype) for penalty in self.losses)
         return loss / tf.distribute.get_strategy().num_replicas_in_sync
 
@@ -181,11 +187,23 @@ class Detector(keras.Model):
     def _detection_loss(self, maps: list[tf.Tensor], boxes: tf.Tensor, labels: tf.Tensor) -> Any:
         raise NotImplementedError
 
-    def _features(self, images: TensorLike, training: bool) -> list[tf.Tensor]:
-        """Returns the backbone's maps, the finest first."""
+    def _never_empty(self, images: TensorLike) -> tuple[tf.Tensor, Any]:
+        """Checks `images`, and returns them with their number. An empty batch gains a blank one.
+
+        A replica can be left without images, and oneDNN's convolution then returns a wrong shape.
+        """
         images = coordinates("images", images, tf.float32)
         check_shapes(images=(images, "batch, {}, {}, 3".format(*self.image_size)))
-        images = tf.ensure_shape(images, [None, *self.image_size, 3])
+        shape = [None, *self.image_size, 3]
+        images = tf.ensure_shape(images, shape)
+        if images.shape[0]:
+            return images, images.shape[0]
+        batch = tf.shape(images)[0]
+        padded = tf.pad(images, [[0, tf.maximum(1 - batch, 0)], [0, 0], [0, 0], [0, 0]])
+        return tf.ensure_shape(padded, shape), batch
+
+    def _features(self, images: tf.Tensor, training: bool) -> list[tf.Tensor]:
+        """Returns the backbone's maps, the finest first."""
         maps = keras.tree.flatten(self.backbone(images, training=training))
         if not maps or any(features.shape.rank != 4 for features in maps):
             raise ValueError(

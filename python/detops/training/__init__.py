@@ -1,0 +1,22 @@
+"""Training runs that resume, and what is done with their models: scoring, detecting, drawing.
+
+Needs the `train` extra.
+"""
+
+from detops.training.drawing import draw
+from detops.training.evaluation import evaluate
+from detops.training.prediction import Found, Predictor, load_detector
+from detops.training.recipe import Recipe
+from detops.training.run import train
+from detops.training.splitting import read_for_training
+
+__all__ = [
+    "Found",
+    "Predictor",
+    "Recipe",
+    "draw",
+    "evaluate",
+    "load_detector",
+    "read_for_training",
+    "train",
+]

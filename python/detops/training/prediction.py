@@ -1,0 +1,79 @@
+"""A saved detector, run on pictures of any size."""
+
+import itertools
+import os
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from detops._pictures import resize_picture
+from detops.data import load_picture
+from detops.models import Detector
+from detops.training.folder import CHECKPOINT, MODEL
+
+BATCH_SIZE = 8
+
+
+class Found(NamedTuple):
+    """One picture's detections, best first: `(n, 4)` boxes in its pixels, scores and labels."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+
+    def above(self, threshold: float) -> "Found":
+        return Found(*(column[self.scores >= threshold] for column in self))
+
+
+class Predictor:
+    """Runs a detector on pictures as they are, and scales the boxes back."""
+
+    def __init__(self, model: Detector) -> None:
+        self.model = model
+        images = tf.TensorSpec([None, *model.image_size, 3])
+        self._detect = tf.function(model.detect, input_signature=[images], autograph=False)
+
+    def __call__(self, pictures: Iterable[np.ndarray | str | os.PathLike[str]]) -> Iterator[Found]:
+        """Yields the detections in each picture: a file, or an RGB array from 0 to 255."""
+        if isinstance(pictures, str | os.PathLike):
+            raise TypeError(f"`pictures` must be a list, but it is one path: {pictures}.")
+        prepared = map(self._prepare, pictures)
+        while batch := list(itertools.islice(prepared, BATCH_SIZE)):
+            images, scales = zip(*batch, strict=True)
+            found = {name: rows.numpy() for name, rows in self._detect(tf.stack(images)).items()}
+            for row, (scale, count) in enumerate(zip(scales, found["counts"], strict=True)):
+                boxes, scores, labels = (found[name][row, :count] for name in Found._fields)
+                yield Found(boxes * scale, scores, labels)
+
+    def _prepare(
+        self, picture: np.ndarray | str | os.PathLike[str]
+    ) -> tuple[tf.Tensor, np.ndarray]:
+        pixels = load_picture(picture) if isinstance(picture, str | os.PathLike) else picture
+        if len(pixels.shape) != 3 or pixels.shape[2] != 3 or 0 in pixels.shape:
+            raise ValueError(f"A picture must be (height, width, 3), but it is {pixels.shape}.")
+        scale_y, scale_x = np.divide(pixels.shape[:2], self.model.image_size)
+        return resize_picture(pixels, self.model.image_size), np.tile([scale_x, scale_y], 2)
+
+
+def load_detector(path: str | os.PathLike[str]) -> Detector:
+    """Loads a detector from a `.keras` file or a run's folder. Nothing is downloaded."""
+    file = Path(path, MODEL) if os.path.isdir(path) else Path(path)
+    if not file.is_file():
+        unfinished = file.with_name(CHECKPOINT).exists()
+        hint = " Its run is unfinished; repeat the training command." if unfinished else ""
+        raise FileNotFoundError(f"There is no model at {file}.{hint}")
+    if file.suffix != ".keras" or not zipfile.is_zipfile(file):
+        raise ValueError(f"{file} is not a .keras model file.")
+    try:
+        model = keras.saving.load_model(file.absolute(), compile=False)
+    except Exception as error:  # Keras passes on whatever a damaged part raises.
+        cause = str(error).partition("\n")[0][:200]
+        raise ValueError(f"{file} cannot be loaded: {cause}") from error
+    if not isinstance(model, Detector):
+        raise ValueError(f"{file} holds a {type(model).__name__}, not a detops detector.")
+    return model

@@ -1,0 +1,60 @@
+"""How long and how fast a detector trains."""
+
+import math
+from dataclasses import dataclass, field
+
+import keras
+
+from detops.data import Augmentation
+from detops.ops.arguments import integer, number
+
+# Fine-tuning needs about this many pictures shown, however few of them are different.
+PICTURES_TO_SHOW = 6000
+FEWEST_EPOCHS, MOST_EPOCHS = 12, 100
+WARM_UP_SHARE, LONGEST_WARM_UP = 0.06, 500
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of a training run: Adam, with a warm-up and then a cosine decay to zero.
+
+    Attributes:
+        epochs: Passes over the dataset. None takes enough to show 6,000 pictures, from 12 to 100.
+        batch_size: Pictures in a step, over all devices together.
+        learning_rate: The rate at the end of the warm-up.
+        augmentation: How the pictures vary, or None.
+        seed: Decides the initial weights, the order of the pictures and their augmentation.
+    """
+
+    epochs: int | None = None
+    batch_size: int = 8
+    learning_rate: float = 1e-3
+    augmentation: Augmentation | None = field(default_factory=Augmentation)
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.epochs is not None:
+            integer("epochs", self.epochs, minimum=1)
+        integer("batch_size", self.batch_size, minimum=1)
+        if not 0 < number("learning_rate", self.learning_rate) < math.inf:
+            raise ValueError(f"`learning_rate` must be positive, but it is {self.learning_rate}.")
+        if not isinstance(self.augmentation, Augmentation | None):
+            raise TypeError(
+                f"`augmentation` must be an Augmentation or None, but it is {self.augmentation!r}."
+            )
+        integer("seed", self.seed, minimum=0)
+
+    def epochs_for(self, pictures: int) -> int:
+        enough = math.ceil(PICTURES_TO_SHOW / pictures)
+        return self.epochs or min(max(enough, FEWEST_EPOCHS), MOST_EPOCHS)
+
+    def optimizer(self, steps: int) -> keras.optimizers.Optimizer:
+        """Makes the optimizer of a run of `steps` steps."""
+        warm_up = min(int(WARM_UP_SHARE * steps), LONGEST_WARM_UP)
+        rate = keras.optimizers.schedules.CosineDecay(
+            self.learning_rate / (warm_up + 1),
+            decay_steps=steps - warm_up,
+            warmup_target=self.learning_rate,
+            warmup_steps=warm_up,
+        )
+        return keras.optimizers.Adam(rate)

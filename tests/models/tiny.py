@@ -1,0 +1,43 @@
+"""Detectors and datasets small enough to train in a test."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from detops import data, models
+
+SIZE = (48, 64)
+
+
+def plain_backbone():
+    """Stock layers only, returning a dict whose keys are not in the maps' order."""
+    images = keras.Input((None, None, 3))
+    fine = keras.layers.Conv2D(24, 8, strides=8, activation="relu")(images / 128 - 1)
+    coarse = keras.layers.Conv2D(24, 3, strides=2, padding="same", activation="relu")(fine)
+    return keras.Model(images, {"fine": fine, "coarse": coarse})
+
+
+def detector(kind, dataset, **options):
+    if kind is models.RFCN:
+        options = {"grid_size": 3, "num_proposals": 24, "hard_examples": 16, **options}
+    options.setdefault("backbone", None)
+    options["backbone"] = options["backbone"] or plain_backbone()
+    return kind.for_dataset(dataset, **{"image_size": SIZE, "head_width": 32, **options})
+
+
+def sample(boxes, labels, size=(100, 100), crowd=None, difficult=None):
+    """A sample without a picture, of `size` = (height, width)."""
+    unset = [False] * len(labels)
+    return data.Sample(
+        Path("none.jpg"),
+        *size[::-1],
+        np.array(boxes, np.float32).reshape(-1, 4),
+        np.array(labels, np.int32),
+        np.array(crowd or unset, bool),
+        np.array(difficult or unset, bool),
+    )
+
+
+def flat(weights):
+    return np.concatenate([np.ravel(weight) for weight in weights])
