@@ -1,0 +1,52 @@
+"""One module per library, with one function per op, named as in `benchmarks.tasks`.
+
+Each function takes a task's inputs, puts them in the layout that the library is fastest with, and
+returns a `Case`. A module needs no more than its own library and NumPy.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from benchmarks.workloads import Arrays
+
+# A backward pass returns the gradients of those that the op takes, in this order.
+DIFFERENTIABLE = ("features", "offsets", "kernel")
+
+
+@dataclass(frozen=True)
+class Case:
+    """A task, ready to be timed.
+
+    Attributes:
+        run: The timed call.
+        read: Turns what `run` returned into the task's results, in detops's layout.
+    """
+
+    run: Callable[[], Any]
+    read: Callable[[Any], Sequence[np.ndarray]]
+
+    def results(self) -> Sequence[np.ndarray]:
+        return self.read(self.run())
+
+
+def to_channels_first(data: Arrays) -> Arrays:
+    """The inputs with maps as `(batch, channels, y, x)` and a kernel as `(out, in, y, x)`."""
+    axes = dict.fromkeys(["features", "offsets", "grad"], (0, 3, 1, 2)) | {"kernel": (3, 2, 0, 1)}
+    return {
+        name: np.ascontiguousarray(x.transpose(axes.get(name))) if name in axes else x
+        for name, x in data.items()
+    }
+
+
+def to_channels_last(results: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The inverse, for an op's output and the gradients that follow it."""
+    axes = [(0, 2, 3, 1), (0, 2, 3, 1), (0, 2, 3, 1), (2, 3, 1, 0)]
+    return [array.transpose(order) for array, order in zip(results, axes, strict=False)]
+
+
+def image_of_each(row_splits: np.ndarray) -> np.ndarray:
+    """The row that each value of a ragged array belongs to."""
+    return np.repeat(np.arange(len(row_splits) - 1), np.diff(row_splits))

@@ -1,0 +1,51 @@
+"""torchvision's native ops, on either device. They copy any other layout to channels-first."""
+
+import torch
+import torchvision
+from torch import Tensor
+from torchvision import ops
+
+from benchmarks import workloads as w
+from benchmarks.contenders import Case
+from benchmarks.contenders.torch_case import channels_first_case, tensor_case
+
+
+def versions() -> dict[str, str]:
+    return {"torch": str(torch.__version__), "torchvision": torchvision.__version__}
+
+
+def roi_max_pool(data: w.Arrays, device: str = "cpu") -> Case:
+    def pool(features: Tensor, rois: Tensor) -> Tensor:
+        return ops.roi_pool(features, rois, w.BINS, 1 / w.STRIDE)
+
+    return channels_first_case(pool, data, device)
+
+
+def roi_align(data: w.Arrays, device: str = "cpu") -> Case:
+    def align(features: Tensor, rois: Tensor) -> Tensor:
+        return ops.roi_align(features, rois, w.BINS, 1 / w.STRIDE, w.ALIGN_SAMPLES, aligned=True)
+
+    return channels_first_case(align, data, device)
+
+
+def psroi_pool(data: w.Arrays, device: str = "cpu") -> Case:
+    def pool(features: Tensor, rois: Tensor) -> Tensor:
+        return ops.ps_roi_pool(features, rois, w.BINS, 1 / w.STRIDE)
+
+    return channels_first_case(pool, data, device)
+
+
+def deform_conv2d(data: w.Arrays, device: str = "cpu") -> Case:
+    def convolve(features: Tensor, offsets: Tensor, kernel: Tensor) -> Tensor:
+        return ops.deform_conv2d(
+            features, offsets, kernel, padding=w.CONV_PADDING, dilation=w.CONV_DILATION
+        )
+
+    return channels_first_case(convolve, data, device)
+
+
+def nms(data: w.Arrays, device: str = "cpu") -> Case:
+    def suppress(boxes: Tensor, scores: Tensor) -> Tensor:
+        return ops.nms(boxes, scores, w.NMS_IOU)[: w.NMS_KEEP]
+
+    return tensor_case(suppress, data, device)

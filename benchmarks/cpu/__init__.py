@@ -1,0 +1,1 @@
+"""The CPU benchmark: detops beside the real peers, each in its own environment and process."""

@@ -1,0 +1,1 @@
+"""The GPU benchmark: detops's CUDA kernels beside torchvision's and plain PyTorch."""

@@ -1,0 +1,30 @@
+"""Each task's peer, and the ratio to it that we hold ourselves to."""
+
+from dataclasses import dataclass
+
+from benchmarks.tasks import TASKS
+
+
+@dataclass(frozen=True)
+class Peer:
+    title: str
+    module: str  # In `benchmarks.contenders`.
+    target: float
+
+
+_TORCHVISION = Peer("torchvision", "torchvision", 1.5)
+_PLAIN = Peer("plain PyTorch", "plain_torch", 5)
+_IN_TORCHVISION = {"roi_max_pool", "roi_align", "psroi_pool", "nms", "deform_conv2d"}
+
+PEER_OF = {
+    name: _TORCHVISION if task.op in _IN_TORCHVISION else _PLAIN for name, task in TASKS.items()
+}
+
+# Where a comparison needs a word of explanation.
+NOTES = {
+    "psroi_pool": "ROIs lie on whole cells, where torchvision's bins are the same as R-FCN's",
+    "deformable_psroi_pool_grad": (
+        "the offsets' gradient is not compared for the few bins with a sample on a pixel's centre,"
+        " where grid_sample's rounding picks the slope"
+    ),
+}

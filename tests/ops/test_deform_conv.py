@@ -1,0 +1,67 @@
+"""What is particular to deformable convolution: its plain special case, and working in pieces."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from detops.ops import deform_conv
+from tests import samples
+from tests.calls import assert_results_close, evaluate
+from tests.ops.modes import EAGER, as_function, in_modes
+from tests.vectors import assert_close
+
+# Room for two or three pixels of the samples.
+SMALL_SCRATCH = 400
+
+
+@pytest.mark.parametrize("padding", ["same", "valid"])
+@pytest.mark.parametrize(
+    ("strides", "dilation"), [(1, 1), (2, 1), ((3, 2), 1), (1, (2, 1))], ids=str
+)
+def test_zero_offsets_give_a_plain_convolution(padding, strides, dilation):
+    geometry = {"strides": strides, "padding": padding, "dilation_rate": dilation}
+    call = samples.convolution(kernel=(3, 2, 4, 5), masked=False, **geometry)
+    want = tf.nn.conv2d(
+        call["features"], call["kernel"], strides, padding.upper(), "NHWC", dilation
+    )
+    assert_close(EAGER.forward(call.replace(offsets=0 * call["offsets"])), want, 1e-5)
+
+
+@in_modes()
+@pytest.mark.parametrize("scratch", [1, SMALL_SCRATCH])
+@samples.each(samples.CONVOLUTION)
+def test_pieces_give_what_one_pass_gives(mode, call, scratch, monkeypatch):
+    want = evaluate(EAGER, call)
+    monkeypatch.setattr(deform_conv, "SCRATCH_BYTES", scratch)
+    assert_results_close(evaluate(mode, call), want, 1e-5)
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["graph", "compiled"])
+def test_pieces_with_known_shapes_and_variables(compiled, monkeypatch):
+    call = samples.CONVOLUTION["masked_conv"]
+    variables = {name: tf.Variable(array) for name, array in call.tensors.items()}
+    want = EAGER.gradients(call, np.ones_like(EAGER.forward(call)))
+    monkeypatch.setattr(deform_conv, "SCRATCH_BYTES", SMALL_SCRATCH)
+
+    @tf.function(jit_compile=compiled, autograph=False)
+    def gradients():
+        with tf.GradientTape() as tape:
+            output = as_function(call)(variables)
+        assert output.shape == (2, 6, 7, 3)
+        return tape.gradient(output, variables)
+
+    assert_results_close(gradients(), want, 1e-5)
+
+
+def test_no_piece_exceeds_the_scratch_budget(monkeypatch):
+    sizes, raw_op = [], deform_conv.raw_op
+
+    def measured(name, **arguments):
+        columns = raw_op(name, **arguments)
+        sizes.append(columns.numpy().nbytes)
+        return columns
+
+    monkeypatch.setattr(deform_conv, "SCRATCH_BYTES", 4096)
+    monkeypatch.setattr(deform_conv, "raw_op", measured)
+    EAGER.forward(samples.CONVOLUTION["masked_conv"])
+    assert max(sizes) <= 4096 < sum(sizes)

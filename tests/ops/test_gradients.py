@@ -1,0 +1,90 @@
+"""First and second derivatives, against finite differences in float64."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import checks, samples, worked_examples
+from tests.ops.modes import COMPILED, EAGER, as_function, differentiable, in_modes
+from tests.samples import each
+from tests.vectors import assert_close
+
+
+@each(samples.DIFFERENTIABLE | samples.CRF)
+def test_gradients_match_finite_differences(call):
+    checks.assert_gradients_match_finite_differences(EAGER, call)
+
+
+def _penalty(call, tensors, name):
+    """A gradient penalty on one argument, for a loss that is not linear in the output."""
+    with tf.GradientTape() as tape:
+        tape.watch(tensors[name])
+        loss = tf.reduce_sum(tf.sin(as_function(call)(tensors)))
+    return tf.reduce_sum(tape.gradient(loss, tensors[name]) ** 2)
+
+
+def _assert_second_order_is_right(mode, call, inner, outer):
+    def backward(tensors):
+        with tf.GradientTape() as tape:
+            tape.watch(tensors[outer])
+            penalty = _penalty(call, tensors, inner)
+        return tape.gradient(penalty, tensors[outer], unconnected_gradients="zero")
+
+    def penalty(moved):
+        return EAGER.run(lambda tensors: _penalty(call, tensors, inner), moved.tensors)
+
+    call = checks.in_float64(call)
+    direction, want = checks.finite_difference(penalty, call, outer)
+    assert_close(np.vdot(mode.run(backward, call.tensors), direction), want, 1e-5)
+
+
+@in_modes()
+@each(samples.POOLING | samples.FILTERING)
+def test_second_order_to_the_features(mode, call):
+    _assert_second_order_is_right(mode, call, checks.signal(call), checks.signal(call))
+
+
+@pytest.mark.parametrize(
+    ("call", "inner", "outer"),
+    [
+        pytest.param(call, inner, outer, id=f"{sample}-{inner}-{outer}")
+        for sample in ("deformable_pool", "masked_conv", "symmetric_filter", "crf")
+        for call in [samples.ALL[sample]]
+        for inner in differentiable(call)
+        for outer in differentiable(call)
+    ],
+)
+def test_second_order_is_right_or_refused(call, inner, outer):
+    try:
+        _assert_second_order_is_right(EAGER, call, inner, outer)
+    except (LookupError, NotImplementedError) as error:
+        assert "second" in str(error).lower()
+
+
+@each(samples.POOLING | {"mining": samples.SELECTION["mining"]})
+def test_boxes_have_no_gradient(call):
+    tensors = {name: tf.constant(array) for name, array in call.tensors.items()}
+    boxes = tensors["rois" if "rois" in tensors else "boxes"]
+    with tf.GradientTape() as tape:
+        tape.watch(boxes)
+        output = tf.nest.flatten(as_function(call)(tensors))[0]
+    assert tape.gradient(output, boxes) is None
+
+
+@in_modes()
+def test_max_pool_gradient_goes_to_the_first_maximum(mode):
+    call = worked_examples.pool(worked_examples.WHOLE_RAMP)
+    upstream = np.ones((1, 2, 2, 1), np.float32)
+    for features, cells in (
+        (call["features"], [5, 7, 13, 15]),
+        (0 * call["features"], [0, 2, 8, 10]),
+    ):
+        gradient = mode.gradients(call.replace(features=features), upstream)["features"]
+        assert_close(gradient.ravel(), np.isin(range(16), cells), 0)
+
+
+@in_modes(EAGER, COMPILED)
+def test_filter_gradient_is_the_transposed_filter(mode):
+    call = worked_examples.TWO_POINTS.replace(values=np.ones((1, 2, 1), np.float32))
+    gradient = mode.gradients(call, worked_examples.floats([1, 0], 1, 2, 1))["values"]
+    assert_close(gradient.ravel(), [0.900, 0.515], 1e-3)

@@ -1,0 +1,106 @@
+"""Every other way to pass the same input gives the same result."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import samples
+from tests.calls import Reference, assert_results_close, assert_same_bits, named, upstream_for
+from tests.ops.modes import EAGER, GRAPH, as_function, in_modes, to_numpy
+from tests.samples import each
+
+MAPS = {"features", "values", "positions", "logits", "image", "mask"}
+
+
+def _widened(array):
+    return array.astype(np.int64) if array.dtype == np.int32 else array
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, tf.Variable, _widened])
+@each(samples.ALL)
+def test_tensor_likes(call, form):
+    got = as_function(call)({name: form(array) for name, array in call.tensors.items()})
+    assert_same_bits(to_numpy(got), EAGER.forward(call))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float16, np.int32])
+@each(samples.POOLING)
+def test_rois_of_any_type(call, dtype):
+    whole = np.round(call["rois"])
+    got = EAGER.forward(call.replace(rois=whole.astype(dtype)))
+    assert_same_bits(got, EAGER.forward(call.replace(rois=whole)))
+
+
+@in_modes(EAGER, GRAPH)
+@each(samples.DIFFERENTIABLE | samples.CRF)
+def test_channels_first(mode, call):
+    def moved(arrays):
+        maps = arrays.keys() & {*MAPS, "offsets", "output"}
+        return arrays | {name: np.moveaxis(arrays[name], -1, 1) for name in maps}
+
+    first = call.replace(**moved(call.tensors), data_format="channels_first")
+    want = EAGER.forward(call)
+    assert_results_close(mode.forward(first), moved(named(want)), 1e-6)
+    upstream = upstream_for(want)
+    got = mode.gradients(first, np.moveaxis(upstream, -1, 1))
+    assert_results_close(got, moved(EAGER.gradients(call, upstream)), 1e-5)
+
+
+def _rois_by_image(call, images):
+    """The call with its ROIs given to `images`, and its per-ROI tensors without that column."""
+    flat = call.with_entry("rois", np.s_[:, 0], images)
+    per_roi = {name: flat[name] for name in flat.tensors.keys() - {"features"}}
+    return flat, per_roi | {"rois": flat["rois"][:, 1:]}
+
+
+@in_modes()
+@each(samples.POOLING)
+def test_dense_rois_per_image(mode, call):
+    def split(array):
+        return array.reshape(2, 3, *array.shape[1:])
+
+    flat, per_roi = _rois_by_image(call, [0, 0, 0, 1, 1, 1])
+    dense = flat.replace(**{name: split(array) for name, array in per_roi.items()})
+    want = EAGER.forward(flat)
+    assert_same_bits(mode.forward(dense), split(want))
+    upstream = upstream_for(want)
+    gradients = EAGER.gradients(flat, upstream)
+    gradients |= {name: split(gradients[name]) for name in gradients.keys() & per_roi.keys()}
+    assert_results_close(mode.gradients(dense, split(upstream)), gradients, 1e-6)
+
+
+def _ragged(arrays, counts):
+    return {k: tf.RaggedTensor.from_row_lengths(rows, counts) for k, rows in arrays.items()}
+
+
+@pytest.mark.parametrize("counts", [[2, 4], [0, 6], [6, 0]], ids=str)
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+@each(samples.POOLING)
+def test_ragged_rois(call, wrap, counts):
+    flat, per_roi = _rois_by_image(call, np.repeat([0, 1], counts))
+    got = wrap(as_function(flat))(_ragged(per_roi, counts))
+    assert got.row_lengths().numpy().tolist() == counts
+    assert_same_bits(got.values.numpy(), EAGER.forward(flat))
+
+
+@pytest.mark.parametrize("counts", [[2, 4], [0, 3], [0, 0]], ids=str)
+@pytest.mark.parametrize("sample", ["matching", "mining", "assignment"])
+def test_ragged_truths(sample, counts):
+    call = samples.SELECTION[sample]
+    present = np.arange(call["labels"].shape[1]) < np.array(counts)[:, None]
+    call = call.replace(labels=np.where(present, call["labels"].clip(0), -1))
+    per_truth = call.tensors.keys() & {"boxes", "encoded_boxes", "labels"}
+    ragged = _ragged({name: call[name][present] for name in per_truth}, counts)
+    if sample == "assignment":
+        call = call.with_entry("matches", call["matches"] >= np.array(counts)[:, None], -1)
+        ragged["negatives"] = tf.ragged.boolean_mask(call["negatives"], call["negatives"] >= 0)
+    for function in as_function(call), tf.function(as_function(call)):
+        assert_results_close(to_numpy(function(ragged)), Reference().forward(call), 1e-5)
+
+
+@pytest.mark.parametrize("middle", [(20,), (2, 2, 5), (1, 2, 5, 2)], ids=str)
+def test_filter_takes_any_number_of_middle_axes(middle):
+    call = samples.FILTERING["filter"]
+    folded = {name: array.reshape(2, *middle, -1) for name, array in call.tensors.items()}
+    got = GRAPH.forward(call.replace(**folded))
+    assert_same_bits(got, EAGER.forward(call).reshape(2, *middle, -1))

@@ -1,0 +1,67 @@
+"""Bad input gives an error that says what is wrong, in every mode."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import bad_calls, samples, worked_examples
+from tests.calls import Call
+from tests.ops.modes import COMPILED, EAGER, GRAPH, as_function, in_modes
+from tests.samples import each
+from tests.vectors import assert_close
+
+pytestmark = pytest.mark.usefixtures("on_cpu")
+
+
+@in_modes()
+@each(bad_calls.BAD_VALUES, "bad")
+def test_bad_value(mode, bad):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=bad.message):
+        mode.forward(bad.call)
+
+
+@each(
+    bad_calls.BAD_SHAPES | bad_calls.BAD_COMBINATIONS | bad_calls.BAD_ATTRIBUTES, "call, argument"
+)
+def test_bad_shape_or_attribute_is_found_before_running(call, argument):
+    function = as_function(call)
+    for attempt in function, tf.function(function, autograph=False).get_concrete_function:
+        with pytest.raises((ValueError, TypeError), match=argument):
+            attempt({name: tf.constant(array) for name, array in call.tensors.items()})
+
+
+@in_modes(GRAPH, COMPILED)
+@each(bad_calls.BAD_SHAPES, "call, argument")
+def test_bad_shape_is_found_at_run_time(mode, call, argument):
+    # Ranks are known when tracing, and XLA infers shapes again before it compiles.
+    with pytest.raises((tf.errors.InvalidArgumentError, ValueError), match=argument):
+        mode.forward(call)
+
+
+@each(samples.DIFFERENTIABLE | samples.CRF)
+def test_integer_features_are_refused(call):
+    with pytest.raises(TypeError, match="int32"):
+        EAGER.forward(call.astype(np.int32))
+
+
+@in_modes()
+def test_positions_past_the_key_range_are_refused(mode):
+    y, x = np.indices((96, 96)) / 20
+    shade = np.random.default_rng(0).random((96, 96))
+    positions = np.stack([y, x, shade / 1e-10], axis=-1)[None].astype(np.float32)
+    call = Call("permutohedral_filter", values=np.ones_like(positions), positions=positions)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=str(bad_calls.POSITION_LIMIT)):
+        mode.forward(call)
+
+
+@in_modes()
+def test_vast_adaptive_roi_is_answered_or_refused(mode):
+    call = worked_examples.align([0, 0, 0, 1e5, 1e5], sampling_ratio=0)
+    try:
+        got = mode.forward(call)
+    except tf.errors.InvalidArgumentError as error:
+        assert "rois" in error.message
+    else:
+        # Of the first bin's 50000 x 50000 samples, 25 are on the map or within a cell of it.
+        on_map = worked_examples.RAMP[0][np.ix_([0, 1, 2, 3, 3], [0, 1, 2, 3, 3])].sum()
+        assert_close(got.ravel() * 50000.0**2, [on_map, 0, 0, 0], 1e-5)

@@ -1,0 +1,82 @@
+"""What every op promises of its results, in every mode and type."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import checks, samples
+from tests.calls import (
+    HALF_TYPES,
+    Reference,
+    assert_matches_reference,
+    assert_results_close,
+    evaluate,
+    named,
+    tolerance,
+)
+from tests.ops.modes import COMPILED, EAGER, as_function, in_modes
+from tests.samples import each
+
+
+@in_modes()
+@each(samples.ALL)
+def test_matches_reference(mode, call):
+    assert_matches_reference(mode, call)
+
+
+@in_modes(EAGER, COMPILED)
+@pytest.mark.parametrize("dtype", [*HALF_TYPES, np.dtype(np.float64)], ids=str)
+@each(samples.ALL)
+def test_features_may_have_any_float_type(mode, dtype, call):
+    call = call.astype(dtype)
+    got = evaluate(mode, call)
+    assert_results_close(got, evaluate(Reference(), call), tolerance(call))
+    typed_like_features = {"output", *(f"{name} gradient" for name in call.activations)}
+    for name, array in got.items():
+        assert array.dtype in ([dtype] if name in typed_like_features else [np.float32, np.int32])
+
+
+@in_modes()
+@each(samples.EMPTY | {"crf-no_images": samples.without_images(samples.CRF["crf"])})
+def test_empty_axis(mode, call):
+    assert_matches_reference(mode, call)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@each(samples.DIFFERENTIABLE)
+def test_non_finite_activations_flow(call, value):
+    checks.assert_flows_forward(EAGER, call, value)
+    checks.assert_flows_backward(EAGER, call, value)
+
+
+@each(samples.ALL)
+def test_batch_equals_its_images(call):
+    batched = named(EAGER.forward(call))
+    for image in range(2):
+        alone = {name: call[name][[image]] for name in samples.per_image(call)}
+        rows = [image]
+        if "rois" in alone:
+            rows = call["rois"][:, 0] == image
+            alone |= {name: call[name][rows] for name in alone.keys() - {"features"}}
+            alone["rois"][:, 0] = 0
+        want = {name: array[rows] for name, array in batched.items()}
+        assert_results_close(EAGER.forward(call.replace(**alone)), want, 1e-6)
+
+
+def _traced_shapes(call, unknown):
+    """The static shapes of the results, where the first axis of the `unknown` tensors is open."""
+    specs = {
+        name: tf.TensorSpec(
+            [None if name in unknown else len(array), *array.shape[1:]], array.dtype
+        )
+        for name, array in call.tensors.items()
+    }
+    traced = tf.function(as_function(call), autograph=False).get_concrete_function(specs)
+    return [output.shape.as_list() for output in traced.outputs]
+
+
+@each(samples.ALL)
+def test_output_shapes_are_static(call):
+    want = [list(array.shape) for array in named(Reference().forward(call)).values()]
+    assert _traced_shapes(call, unknown=()) == want
+    assert _traced_shapes(call, samples.per_image(call)) == [[None, *shape[1:]] for shape in want]

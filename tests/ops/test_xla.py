@@ -1,0 +1,48 @@
+"""What only XLA can get wrong, and the registrations that a machine without a GPU cannot run."""
+
+import collections
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import kernels
+
+import detops
+import detops_kernels
+from tests import samples
+from tests.calls import Reference, assert_results_close
+from tests.ops.modes import COMPILED, as_function
+from tests.samples import each
+
+
+@pytest.mark.parametrize("kept", [[1, 0, 1, 1, 0, 1], [0] * 6], ids=["some", "none"])
+@each(samples.POOLING)
+def test_number_of_rois_may_depend_on_data(call, kept):
+    kept = np.array(kept, bool)
+    per_roi = call.tensors.keys() - {"features"}
+    # Rows that are masked out must be neither refused nor pooled.
+    call = call.with_entry("rois", (~kept, 0), 99)
+
+    def pool_kept(tensors):
+        masked = {name: tf.boolean_mask(tensors[name], tensors["kept"]) for name in per_roi}
+        with tf.GradientTape() as tape:
+            tape.watch(tensors["features"])
+            output = as_function(call)(masked | {"features": tensors["features"]})
+        return {"output": output, "features": tape.gradient(output, tensors["features"])}
+
+    selected = call.replace(**{name: call[name][kept] for name in per_roi})
+    output = Reference().forward(selected)
+    gradient = Reference().gradients(selected, np.ones_like(output))["features"]
+    got = COMPILED.run(pool_kept, call.tensors | {"kept": kept})
+    assert_results_close(got, {"output": output, "features": gradient}, 2e-5)
+
+
+def test_every_op_is_registered_for_every_device():
+    devices = collections.defaultdict(set)
+    for kernel in kernels.get_all_registered_kernels().kernel:
+        if kernel.op.startswith("Detops"):
+            devices[kernel.op].add(kernel.device_type)
+    wanted = {"CPU", "XLA_CPU_JIT"}
+    if detops.build_info()["cuda"]:
+        wanted |= {"GPU", "XLA_GPU_JIT"}
+    assert devices == {f"Detops{name}": wanted for name in detops_kernels.OPS}
