@@ -6,13 +6,19 @@ An *implementation* is any object with two methods, both from NumPy to NumPy:
     gradients(call, upstream)  a dict of gradients by argument name
 """
 
-import ml_dtypes
+import contextlib
+
 import numpy as np
 
 from tests import references
 from tests.vectors import assert_close
 
-HALF_TYPES = [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)]
+_EPSILONS = {np.dtype(np.float16): 2**-10}
+with contextlib.suppress(ImportError):  # It comes with TensorFlow, which a GPU machine may lack.
+    import ml_dtypes
+
+    _EPSILONS[np.dtype(ml_dtypes.bfloat16)] = 2**-7
+HALF_TYPES = list(_EPSILONS)
 
 # The arguments that are typed like the features. All other real numbers are coordinates.
 ACTIVATIONS = ("features", "offsets", "mask", "kernel", "values", "logits", "scores")
@@ -115,7 +121,7 @@ def tolerance(call):
     for array in call.activations.values():
         if array.dtype in HALF_TYPES and (has_gradients(call) or call.op == "dense_crf"):
             # A result is rounded once, or twice where it passes between two kernels.
-            return 2 * float(ml_dtypes.finfo(array.dtype).eps)
+            return 2 * _EPSILONS[array.dtype]
     return {"dense_crf": 1e-4, "roi_pool": 2e-5, "target_assign": 0}.get(call.op, 1e-5)
 
 

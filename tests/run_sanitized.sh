@@ -1,16 +1,41 @@
 #!/usr/bin/env bash
-# Tests the CPU kernels and the emulated CUDA kernels under AddressSanitizer and
-# UndefinedBehaviorSanitizer. Needs GCC.
-# Usage: tests/run_sanitized.sh [PYTEST_OPTION...]
+# Tests the kernels under GCC's sanitizers.
+#   address: every instruction set and the emulated CUDA kernels, for bad accesses and undefined
+#            behaviour
+#   thread:  the tests that share work among threads, for data races
+# Usage: tests/run_sanitized.sh address|thread [PYTEST_OPTION...]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-tests/build_kernels.sh build/sanitized -DDETOPS_CUDA=OFF -DCMAKE_CXX_COMPILER=g++ \
-  -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DDETOPS_SANITIZE=address,undefined,float-cast-overflow
+kind=${1:-}
+case $kind in
+  address)
+    options=(-DDETOPS_SANITIZE=address,undefined,float-cast-overflow)
+    runtime=libasan.so
+    tests=(tests/kernels)
+    ;;
+  thread)
+    # Threads share their work in the same way under every instruction set.
+    options=(-DDETOPS_SANITIZE=thread -DDETOPS_WIDE_ISAS=)
+    runtime=libtsan.so
+    tests=(tests/kernels/test_threads.py)
+    ;;
+  *)
+    echo "The first argument must be address or thread, but it is '$kind'." >&2
+    exit 2
+    ;;
+esac
+shift
+
+tests/build_kernels.sh "build/$kind" -DDETOPS_CUDA=OFF -DCMAKE_CXX_COMPILER=g++ \
+  -DCMAKE_CXX_FLAGS_RELEASE=-Og "${options[@]}"
 
 # Python itself is not instrumented, so the runtime must be loaded first, with the C++ library whose
 # exceptions it intercepts. Python frees little at exit, so leaks are not looked for.
-LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
+python=$(python3 -c 'import sys; print(sys.executable)')
+LD_PRELOAD="$(g++ -print-file-name=$runtime) $(g++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-  PYTHONPATH=$PWD/build/sanitized/site \
-  python3 -m pytest -q --capture=sys tests/kernels "$@"
+  TSAN_OPTIONS=halt_on_error=1 \
+  OPENBLAS_NUM_THREADS=1 \
+  PYTHONPATH=$PWD/build/$kind/site \
+  "$python" -m pytest -q --capture=sys "${tests[@]}" "$@"

@@ -180,6 +180,17 @@ CROWDED = {
 }
 
 
+# Maps that are large enough to be cut into tiles and planes.
+_MAP = {"shape": (2, 30, 24), "rois": 60, "output_size": 3}
+SPREAD = {
+    "tiled_max_pool": pooling("roi_pool", depth=136, **_MAP),
+    "tiled_align": pooling("roi_align", depth=131, **_MAP),
+    "planes": pooling("deformable_psroi_pool", depth=42, offsets=(3, 2), **_MAP),
+    "tiled_conv": convolution(shape=(1, 20, 20, 136), kernel=(3, 3, 136, 1), padding="same"),
+    "crf": crf(shape=(1, 90, 90), labels=9),
+}
+
+
 def each(table, names="call"):
     """Parametrises a test over a table, with its keys as the ids."""
     return pytest.mark.parametrize(names, table.values(), ids=table)

@@ -1,7 +1,7 @@
 """Times detops's CUDA kernels beside torchvision's, or plain PyTorch where it lacks the op.
 
-Needs PyTorch, torchvision, scikit-image and `detops_kernels`, but not TensorFlow. All is float32,
-without TF32, and a row is timed only once both sides agree on the outputs and gradients.
+Needs PyTorch, torchvision and `detops_kernels`, but not TensorFlow. All is float32, without TF32,
+and a row is timed only once both sides agree on the outputs and gradients.
 
 These kernels take less time than Python takes to launch them, so both sides are timed as CUDA graph
 replays. Where the peer waits for the GPU and so cannot be captured, both are timed as plain calls.
@@ -9,6 +9,7 @@ Ours is captured and checked in either case, which shows that it neither syncs n
 A time is the median over the rounds of the best of a turn, between CUDA events.
 """
 
+import importlib.util
 import multiprocessing
 import sys
 import traceback
@@ -34,6 +35,10 @@ def main() -> int:
     args = parser.parse_args()
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch sees no GPU; --device cpu checks agreement without one")
+
+    if "dense_crf" in args.only and not importlib.util.find_spec("skimage"):
+        progress("Leaving out the dense CRF, whose photograph comes with scikit-image.")
+        args.only.remove("dense_crf")
 
     rows = []
     for row in measure_all(args.only, args.device, args.rounds, args.profile):

@@ -15,11 +15,15 @@ std::vector<Backend> CpuBackends() {
   std::vector<Backend> backends = {Backend::kSse2};
   // F16C, which those kernels use too, is older than AVX2 on both Intel and AMD.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return backends;
+#ifdef DETOPS_HAS_AVX2
   backends.push_back(Backend::kAvx2);
+#endif
+#ifdef DETOPS_HAS_AVX512
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
     backends.push_back(Backend::kAvx512);
   }
+#endif
   return backends;
 #else
   return {Backend::kNeon};
@@ -35,8 +39,8 @@ static Status ChooseCpuBackend(Backend* chosen) {
     names += Concat(names.empty() ? "" : ", ", NameOf(backend));
   }
   if (!forced || !*forced) return {};
-  return {Code::kInvalidArgument,
-          Concat("DETOPS_ISA is \"", forced, "\", but this CPU runs only: ", names, ".")};
+  return {Code::kInvalidArgument, Concat("DETOPS_ISA is \"", forced,
+                                         "\", but this build and this CPU run only: ", names, ".")};
 }
 
 Status DefaultCpuBackend(Backend* backend) {

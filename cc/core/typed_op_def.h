@@ -86,14 +86,19 @@ class TypedOpDef final : public OpDef {
 #define DETOPS_CASE(backend) \
   case Backend::backend:     \
     return &Kernel<Op, Backend::backend>;
-#ifdef __x86_64__
+#ifdef DETOPS_HAS_SSE2
       DETOPS_CASE(kSse2)
+#endif
+#ifdef DETOPS_HAS_AVX2
       DETOPS_CASE(kAvx2)
+#endif
+#ifdef DETOPS_HAS_AVX512
       DETOPS_CASE(kAvx512)
-#else
+#endif
+#ifdef DETOPS_HAS_NEON
       DETOPS_CASE(kNeon)
 #endif
-#ifdef DETOPS_CUDA_VERSION
+#ifdef DETOPS_HAS_CUDA
       DETOPS_CASE(kCuda)
 #endif
       DETOPS_CASE(kEmulated)

@@ -6,33 +6,42 @@
 namespace detops {
 namespace {
 
-// Calls visit(position in `pixels`, pixel, group, tap, offset of the tap's row of `columns`).
-template <typename R, typename Visit>
-void ForEachSample(const Cpu& cpu, const DeformGeometry<R>& geometry, Visit visit) {
+// Splits the positions in `pixels` among tasks.
+template <typename R, typename Task>
+void ForPixels(const Cpu& cpu, const DeformGeometry<R>& geometry, Task task) {
   geometry.Check();
   const int64_t cost = 4 * geometry.samples_per_pixel() * RoundUp(geometry.depth + 1, 16);
-  cpu.ForRanges(geometry.pixels.size(), cost, [&](int64_t begin, int64_t end) {
-    for (int64_t position = begin; position < end; ++position) {
-      const Pixel pixel = geometry.PixelAt(position);
-      for (int64_t tap = 0; tap < geometry.taps; ++tap) {
-        const int64_t row = (position * geometry.taps + tap) * geometry.channels;
-        for (int64_t group = 0; group < geometry.groups; ++group) {
-          visit(position, pixel, group, tap, row);
-        }
+  cpu.ForRanges(geometry.pixels.size(), cost,
+                [&](int64_t begin, int64_t end) { task(Range{begin, end}); });
+}
+
+// Calls visit(position in `pixels`, pixel, group, tap, offset of the tap's row of `columns`).
+template <typename R, typename Visit>
+DETOPS_INLINE void ForEachSample(const DeformGeometry<R>& geometry, Range positions, Visit visit) {
+  for (int64_t position = positions.begin; position < positions.end; ++position) {
+    const Pixel pixel = geometry.PixelAt(position);
+    for (int64_t tap = 0; tap < geometry.taps; ++tap) {
+      const int64_t row = (position * geometry.taps + tap) * geometry.channels;
+      for (int64_t group = 0; group < geometry.groups; ++group) {
+        visit(position, pixel, group, tap, row);
       }
     }
-  });
+  }
 }
 
 template <typename T>
 void Run(const Cpu& cpu, const DeformSample& op, const DeformSample::Args<T>& args) {
   const DeformGeometry<Real<T>> geometry(op, args);
   const Reader<T> features(args.features);
-  ForEachSample(
-      cpu, geometry, [&](int64_t, const Pixel& pixel, int64_t group, int64_t tap, int64_t row) {
-        Gather(features, geometry.PlaneOf(pixel.image), geometry.Masked(pixel, group, tap),
-               geometry.ChannelsOf(group), &args.columns[row]);
-      });
+  ForPixels(cpu, geometry, [&](Range positions) {
+    const Writer<T> columns(args.columns, geometry.depth);
+    ForEachSample(geometry, positions,
+                  [&](int64_t, const Pixel& pixel, int64_t group, int64_t tap, int64_t row) {
+                    Gather(features, geometry.PlaneOf(pixel.image),
+                           geometry.Masked(pixel, group, tap), geometry.ChannelsOf(group), columns,
+                           row);
+                  });
+  });
 }
 
 template <typename T>
@@ -40,14 +49,17 @@ void Run(const Cpu& cpu, const DeformSampleOffsetsGrad& op,
          const DeformSampleOffsetsGrad::Args<T>& args) {
   const DeformGeometry<Real<T>> geometry(op, args);
   const Reader<T> features(args.features), grad(args.grad);
-  ForEachSample(cpu, geometry,
-                [&](int64_t position, const Pixel& pixel, int64_t group, int64_t tap, int64_t row) {
-                  const auto derivatives = Differentiate(features, geometry.PlaneOf(pixel.image),
-                                                         geometry.Bare(pixel, group, tap, true),
-                                                         geometry.ChannelsOf(group), grad, row);
-                  geometry.WriteGradients(args, position, pixel, geometry.SampleIndex(group, tap),
-                                          derivatives);
-                });
+  ForPixels(cpu, geometry, [&](Range positions) {
+    ForEachSample(
+        geometry, positions,
+        [&](int64_t position, const Pixel& pixel, int64_t group, int64_t tap, int64_t row) {
+          const auto derivatives = Differentiate(features, geometry.PlaneOf(pixel.image),
+                                                 geometry.Bare(pixel, group, tap, true),
+                                                 geometry.ChannelsOf(group), grad, row);
+          geometry.WriteGradients(args, position, pixel, geometry.SampleIndex(group, tap),
+                                  derivatives);
+        });
+  });
 }
 
 template <typename T>
@@ -69,14 +81,14 @@ void Run(const Cpu& cpu, const DeformSampleGrad& op, const DeformSampleGrad::Arg
     const int64_t image = part / geometry.groups, group = part % geometry.groups;
     const MapToSum<T> map = {args.features_grad.data + geometry.PlaneOf(image).origin,
                              geometry.height, geometry.width, channels};
-    SumTiles<kMaxStripVectors>(inner, map, geometry.ChannelsOf(group), [&](const auto tile) {
+    SumTiles(inner, map, geometry.ChannelsOf(group), [&](const Tile<Real<T>>& tile) {
       for (int64_t position : positions[image]) {
         for (int64_t tap = 0; tap < geometry.taps; ++tap) {
           const auto sample = geometry.Masked(pixels[position], group, tap);
           if (!tile.Meets(sample.ys.cells())) continue;
           const int64_t row = (position * geometry.taps + tap) * channels;
-          grad.Prefetch(row + 6 * channels, tile.channels);
-          Spread(tile, sample, grad.Read(row, tile.channels));
+          grad.Prefetch(row + 4 * channels, tile.channels);
+          Spread(tile, sample, grad, row);
         }
       }
     });

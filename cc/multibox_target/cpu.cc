@@ -5,9 +5,7 @@
 #include <queue>
 
 #include "cc/boxes/cpu.h"
-#include "cc/multibox_target/rules.h"
-#include "cc/simd/exp.h"
-#include "cc/simd/strip.h"
+#include "cc/multibox_target/cpu_mining.h"
 
 namespace detops {
 namespace {
@@ -28,33 +26,6 @@ BoxList ListAnchors(const R* corners, int64_t count) {
   return anchors;
 }
 
-// Writes the odds against the background for `count` rows of logits from `row` on.
-template <typename T>
-void FindOdds(const In<T, 3>& view, int64_t row, int64_t count, float* odds) {
-  using R = Real<T>;
-  const Reader<T> logits(view);
-  const int64_t classes = view.shape[2];
-  // In separate loops over a block, the rows' long chains of operations overlap.
-  constexpr int64_t kBlock = 64;
-  Vec<R> sums[kBlock];
-  for (int64_t first = 0; first < count; first += kBlock) {
-    const int64_t size = Min(kBlock, count - first);
-    std::fill_n(sums, size, Vec<R>{});
-    for (int64_t c = 1; c < classes; c += kLanes<R>) {
-      const auto used = Iota<IntLike<R>>() < static_cast<IntLike<R>>(classes - c);
-      for (int64_t n = 0, at = (row + first) * classes; n < size; ++n, at += classes) {
-        const Vec<R> margins = logits.Vector(at + c) - Broadcast(Widen(view[at]));
-        sums[n] += used ? Exp(margins) : Vec<R>{};
-      }
-    }
-    for (int64_t n = 0; n < size; ++n) {
-      const auto sum = static_cast<float>(SumOfLanes(sums[n]));
-      odds[first + n] =
-          AreModerate(sum) ? sum : ExtremeHardness(&view[(row + first + n) * classes], classes);
-    }
-  }
-}
-
 template <typename T>
 class ImageTargets {
  public:
@@ -69,7 +40,7 @@ class ImageTargets {
         slices_(CeilDiv(count_, slice_size_)),
         best_ious_(CeilDiv(count_, kBoxLanes)),
         best_truths_(CeilDiv(count_, kBoxLanes)),
-        odds_(op.mines() ? count_ : 0),
+        miner_(args.logits, image, op.mines() ? count_ : 0),
         matches_(&args.matches[image * count_]) {
     ListTruths();
     bids_.resize(truths_.size() * slices_);
@@ -79,8 +50,8 @@ class ImageTargets {
     cpu.ForEach(slices_, [&](int64_t slice) { Compare(slice); });
     Claim();
     const int64_t positives = MatchOverlapping();
-    const uint64_t least_bid = op_.mines() ? Mine(NegativesWanted(op_, positives)) : 0;
-    cpu.ForEach(slices_, [&](int64_t slice) { WriteSlice(Slice(slice), least_bid); });
+    cpu.ForEach(slices_, [&](int64_t slice) { WriteSlice(Slice(slice)); });
+    if (op_.mines()) WriteNegatives(NegativesWanted(op_, positives));
   }
 
  private:
@@ -135,10 +106,7 @@ class ImageTargets {
           bid = Max(bid, Bid(top_iou[lane], top_vector[lane] * kBoxLanes + lane));
       }
     }
-    if (op_.mines()) {
-      FindOdds(args_.logits, image_ * count_ + anchors.begin, anchors.size(),
-               &odds_[anchors.begin]);
-    }
+    if (op_.mines()) miner_.Estimate(anchors);
   }
 
   uint64_t BestFreeBid(int64_t truth) {
@@ -193,63 +161,28 @@ class ImageTargets {
     return positives;
   }
 
-  // Makes the odds of anchors that are no candidates negative, and returns the least bid among
-  // the `wanted` hardest of the others. Only one bucket of a histogram needs to be put in order.
-  uint64_t Mine(int64_t wanted) {
-    const float* ious = best_ious();
-    const float threshold = op_.negative_mining_thresh;
+  void WriteSlice(Range anchors) const {
+    const int64_t first = image_ * count_ + anchors.begin;
+    const auto unmatched = static_cast<int32_t>(op_.mines() ? op_.ignore_label : 0);
+    std::fill_n(&args_.box_targets[4 * first], 4 * anchors.size(), Real<T>{0});
+    std::fill_n(&args_.box_weights[first], anchors.size(), Real<T>{0});
+    std::fill_n(&args_.label_targets[first], anchors.size(), unmatched);
+    std::fill_n(&args_.label_weights[first], anchors.size(), Real<T>(!op_.mines()));
     const int32_t* matches = matches_;
-    float* odds = odds_.data();
-    const int64_t count = count_;
-    for (int64_t anchor = 0; anchor < count; ++anchor) {
-      const float own = odds[anchor];
-      odds[anchor] = (matches[anchor] < 0) & (ious[anchor] < threshold) ? own : -1;
+    for (int64_t anchor = anchors.begin; anchor < anchors.end; ++anchor) {
+      if (matches[anchor] >= 0) WritePositive(op_, args_, image_, anchor, matches[anchor]);
     }
-    if (wanted == 0) return ~uint64_t{0};
-
-    constexpr int kShift = 21, kBuckets = 1 << (32 - kShift);
-    const auto bucket_of = [&](int64_t anchor) {
-      return BitCast<uint32_t>(odds[anchor]) >> kShift;
-    };
-    int32_t sizes[kBuckets] = {};
-    for (int64_t anchor = 0; anchor < count; ++anchor) ++sizes[bucket_of(anchor)];
-    uint32_t bucket = kBuckets / 2 - 1;  // the last with no sign bit
-    for (; wanted > sizes[bucket]; wanted -= sizes[bucket--]) {
-      if (bucket == 0) return 0;
-    }
-    std::vector<uint64_t> bids;
-    for (int64_t anchor = 0; anchor < count; ++anchor) {
-      if (bucket_of(anchor) == bucket) bids.push_back(Bid(odds[anchor], anchor));
-    }
-    std::nth_element(bids.begin(), bids.end() - wanted, bids.end());
-    return *(bids.end() - wanted);
   }
 
-  void WriteSlice(Range anchors, uint64_t least_bid) const {
-    const int64_t first = image_ * count_;
-    int32_t* labels = &args_.label_targets[first];
-    Real<T>* weights = &args_.label_weights[first];
-    std::fill_n(&args_.box_targets[4 * (first + anchors.begin)], 4 * anchors.size(), Real<T>{0});
-    std::fill_n(&args_.box_weights[first + anchors.begin], anchors.size(), Real<T>{0});
-    if (op_.mines()) {
-      // Bid(odds, anchor) >= least_bid, in a form that vectorises. All ones is a NaN.
-      const float least = ScoreOf(least_bid);
-      const auto last_tie = ~static_cast<uint32_t>(least_bid);
-      const auto ignore = static_cast<int32_t>(op_.ignore_label);
-      const float* odds = odds_.data();
-      for (auto anchor = static_cast<int32_t>(anchors.begin); anchor < anchors.end; ++anchor) {
-        const bool wins_tie = static_cast<uint32_t>(anchor) <= last_tie;
-        const bool mined = (odds[anchor] > least) | ((odds[anchor] == least) & wins_tie);
-        labels[anchor] = mined ? 0 : ignore;
-        weights[anchor] = mined ? 1 : 0;
-      }
-    } else {
-      std::fill(labels + anchors.begin, labels + anchors.end, 0);
-      std::fill(weights + anchors.begin, weights + anchors.end, Real<T>{1});
-    }
-    for (int64_t anchor = anchors.begin; anchor < anchors.end; ++anchor) {
-      if (matches_[anchor] >= 0) WritePositive(op_, args_, image_, anchor, matches_[anchor]);
-    }
+  void WriteNegatives(int64_t wanted) {
+    const auto is_candidate = [matches = matches_, ious = best_ious(),
+                               threshold = op_.negative_mining_thresh](int64_t anchor) {
+      return (matches[anchor] < 0) & (ious[anchor] < threshold);
+    };
+    miner_.Choose(wanted, is_candidate, [&](int64_t anchor) {
+      args_.label_targets[image_ * count_ + anchor] = 0;
+      args_.label_weights[image_ * count_ + anchor] = 1;
+    });
   }
 
   const MultiBoxTarget& op_;
@@ -258,7 +191,7 @@ class ImageTargets {
   const int64_t image_, count_, slice_size_, slices_;
   const Buffer<Vec<float>> best_ious_;
   const Buffer<Vec<int32_t>> best_truths_;
-  const Buffer<float> odds_;
+  Miner<T> miner_;
   int32_t* const matches_;
   std::vector<Truth> truths_;
   std::vector<uint64_t> bids_;  // [truths, slices]

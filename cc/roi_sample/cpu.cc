@@ -1,5 +1,6 @@
 #include "cc/roi_sample/op.h"
 
+#include "cc/roi/cpu_order.h"
 #include "cc/roi_sample/cpu_planes.h"
 #include "cc/taps/cpu.h"
 
@@ -23,26 +24,37 @@ class Bins : public SampleGeometry<R> {
     });
   }
 
-  // Calls visit(bin, footprint) for the bins of `rois` that read `plane`.
-  template <typename Visit>
-  DETOPS_INLINE void ForEachBin(int64_t plane, const int64_t* rois, int64_t count,
-                                Visit visit) const {
+  // The bins of the image's ROIs that read `plane`, in the best order for the cache.
+  std::vector<Bin> Reading(int64_t image, int64_t plane) const {
     const auto group = static_cast<int32_t>(plane % this->groups());
     const auto offset_class = static_cast<int32_t>(plane / this->groups());
     const Range rows = BinsOf(group / this->group_cols, this->rows, this->group_rows);
     const Range cols = BinsOf(group % this->group_cols, this->cols, this->group_cols);
-    for (int64_t n = 0; n < count; ++n) {
-      const Lists& lists = lists_[rois[n]];
+    std::vector<Bin> bins;
+    bins.reserve(rois_of[image].size() * rows.size() * cols.size());
+    for (int64_t roi : rois_of[image]) {
       for (auto row = static_cast<int32_t>(rows.begin); row < rows.end; ++row) {
         for (auto col = static_cast<int32_t>(cols.begin); col < cols.end; ++col) {
-          const Bin bin = {rois[n], row, col, offset_class};
-          visit(bin,
-                Footprint<Taps<R>>{lists[this->ListOf(bin, kY)], lists[this->ListOf(bin, kX)]});
+          bins.push_back({roi, row, col, offset_class});
         }
       }
     }
+    SortByPlace(bins, this->height, this->width, this->depth, [&](const Bin& bin) {
+      const auto [ys, xs] = FootprintOf(bin);
+      return Cell{ys.cells().begin, xs.cells().begin};
+    });
+    return bins;
   }
 
+  DETOPS_INLINE Footprint<Taps<R>> FootprintOf(const Bin& bin) const {
+    const Lists& lists = lists_[bin.roi];
+    return {lists[this->ListOf(bin, kY)], lists[this->ListOf(bin, kX)]};
+  }
+
+  // Where the bin's channels lie in the pooled tensor.
+  DETOPS_INLINE int64_t RowOf(const Bin& bin) const { return this->Index(bin) * this->depth; }
+
+  int64_t cost_per_plane() const { return CeilDiv(cost_per_image(), this->planes()); }
   int64_t cost_per_roi() const { return 8 * this->bins_per_roi() * RoundUp(this->depth, 8); }
   int64_t cost_per_image() const {
     return this->cells() * this->channels +
@@ -108,30 +120,31 @@ class Bins : public SampleGeometry<R> {
   std::vector<Lists> lists_;
 };
 
-// Calls visit(planes, plane, bin, footprint) for every bin of every ROI that is not padding. It
-// goes plane by plane, so that each stays in cache.
-template <typename T, typename Visit>
-void ReadBins(const Cpu& cpu, const Bins<Real<T>>& bins, const T* features, Visit visit) {
-  cpu.ForParts(bins.batch, bins.cost_per_image(), [&](const Cpu& inner, int64_t image) {
-    const std::vector<int64_t>& rois = bins.rois_of[image];
-    const auto count = static_cast<int64_t>(rois.size());
-    if (count == 0) return;
+// Calls task(planes, plane, first bin, end) until every bin of every ROI that is not padding has
+// had its turn. It goes plane by plane, so that each stays in cache.
+template <typename T, typename Task>
+void ReadBins(const Cpu& cpu, const Bins<Real<T>>& bins, const T* features, Task task) {
+  cpu.ForParts(bins.batch, bins.cost_per_image(), [&](const Cpu& image_cpu, int64_t image) {
+    if (bins.rois_of[image].empty()) return;
     const T* map = features + image * bins.cells() * bins.channels;
     const int64_t size = bins.planes() * bins.plane_size();
     const Buffer<T> repacked(bins.repacked() ? size : 0);
-    if (bins.repacked()) Repack(inner, bins, map, repacked.data());
+    if (bins.repacked()) Repack(image_cpu, bins, map, repacked.data());
     const Reader<T> planes(bins.repacked() ? repacked.data() : map, size);
 
-    const int64_t cost = bins.cost_per_roi() / bins.planes();
-    inner.ForRanges(bins.planes() * count, cost, [&](int64_t begin, int64_t end) {
-      for (int64_t plane = begin / count; plane * count < end; ++plane) {
-        const int64_t first = Max<int64_t>(begin - plane * count, 0);
-        bins.ForEachBin(plane, rois.data() + first, Min(end - plane * count, count) - first,
-                        [&](const Bin& bin, const auto& footprint) {
-                          visit(planes, bins.PlaneAt(plane), bin, footprint);
-                        });
-      }
-    });
+    image_cpu.ForParts(
+        bins.planes(), bins.cost_per_plane(), [&](const Cpu& plane_cpu, int64_t index) {
+          const std::vector<Bin> order = bins.Reading(image, index);
+          const Plane plane = bins.PlaneAt(index);
+          const auto count = static_cast<int64_t>(order.size());
+          // Where the bins will read most of a small plane, one sweep fetches it faster than they
+          // do.
+          if (bins.repacked() && 16 * count > bins.cells())
+            planes.Prefetch(plane.origin, {0, bins.plane_size()});
+          plane_cpu.ForRanges(count, 8 * RoundUp(bins.depth, 8), [&](int64_t begin, int64_t end) {
+            task(planes, plane, order.data() + begin, order.data() + end);
+          });
+        });
   });
 }
 
@@ -142,9 +155,12 @@ void Run(const Cpu& cpu, const RoiSample& op, const RoiSample::Args<T>& args) {
   const int64_t roi_size = bins.bins_per_roi() * bins.depth;
   for (int64_t roi : bins.rois_of[-1]) std::fill_n(&args.pooled[roi * roi_size], roi_size, T{});
   ReadBins(cpu, bins, args.features.data,
-           [&](const Reader<T>& planes, Plane plane, const Bin& bin, const auto& footprint) {
-             T* row = &args.pooled[bins.Index(bin) * bins.depth];
-             Gather(planes, plane, footprint, {0, bins.depth}, row);
+           [&](const Reader<T>& planes, Plane plane, const Bin* bin, const Bin* end) {
+             const Writer<T> pooled(args.pooled, bins.depth);
+             for (; bin < end; ++bin) {
+               Gather(planes, plane, bins.FootprintOf(*bin), {0, bins.depth}, pooled,
+                      bins.RowOf(*bin));
+             }
            });
 }
 
@@ -153,29 +169,29 @@ void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& 
   using R = Real<T>;
   const Bins<R> bins(cpu, op, args);
   const Reader<T> grad(args.grad);
-  // A plane of a position-sensitive map meets about one bin of each ROI.
-  const int64_t look_ahead = 6 * bins.depth * (bins.repacked() ? bins.bins_per_roi() : 1);
+  const size_t look_ahead = bins.depth < 128 ? 8 : 2;
 
   cpu.ForParts(bins.batch, bins.cost_per_image(), [&](const Cpu& image_cpu, int64_t image) {
-    const std::vector<int64_t>& rois = bins.rois_of[image];
     T* map = args.features_grad.data + image * bins.cells() * bins.channels;
     const Buffer<T> repacked(bins.repacked() ? bins.planes() * bins.plane_size() : 0);
     T* planes = bins.repacked() ? repacked.data() : map;
 
-    const int64_t cost = CeilDiv(bins.cost_per_image(), bins.planes());
-    image_cpu.ForParts(bins.planes(), cost, [&](const Cpu& plane_cpu, int64_t plane) {
-      const MapToSum<T> target = {planes + plane * bins.plane_size(), bins.height, bins.width,
-                                  bins.stride};
-      SumTiles<kMaxStripVectors>(plane_cpu, target, {0, bins.depth}, [&](const auto tile) {
-        bins.ForEachBin(plane, rois.data(), static_cast<int64_t>(rois.size()),
-                        [&](const Bin& bin, const auto& footprint) {
-                          if (!tile.Meets(footprint.ys.cells())) return;
-                          const int64_t row = bins.Index(bin) * bins.depth;
-                          grad.Prefetch(row + look_ahead, tile.channels);
-                          Spread(tile, footprint, grad.Read(row, tile.channels));
-                        });
-      });
-    });
+    image_cpu.ForParts(bins.planes(), bins.cost_per_plane(),
+                       [&](const Cpu& plane_cpu, int64_t plane) {
+                         const std::vector<Bin> order = bins.Reading(image, plane);
+                         const MapToSum<T> target = {planes + plane * bins.plane_size(),
+                                                     bins.height, bins.width, bins.stride};
+                         // The planes' padding is summed too, and then ignored.
+                         SumTiles(plane_cpu, target, {0, bins.stride}, [&](const Tile<R>& tile) {
+                           for (size_t n = 0; n < order.size(); ++n) {
+                             const Footprint<Taps<R>> footprint = bins.FootprintOf(order[n]);
+                             if (!tile.Meets(footprint.ys.cells())) continue;
+                             grad.Prefetch(bins.RowOf(order[Min(n + look_ahead, order.size() - 1)]),
+                                           tile.channels);
+                             Spread(tile, footprint, grad, bins.RowOf(order[n]));
+                           }
+                         });
+                       });
     if (bins.repacked()) Unpack(image_cpu, bins, planes, map);
   });
 }
@@ -192,10 +208,12 @@ void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
   // Bins in different planes can share an offset, so their terms are added up afterwards.
   std::vector<std::array<R, kDerivatives>> terms(bins.rois.count() * bins.bins_per_roi());
   ReadBins(cpu, bins, args.features.data,
-           [&](const Reader<T>& planes, Plane plane, const Bin& bin, const auto& footprint) {
-             const int64_t index = bins.Index(bin);
-             terms[index] =
-                 Differentiate(planes, plane, footprint, {0, bins.depth}, grad, index * bins.depth);
+           [&](const Reader<T>& planes, Plane plane, const Bin* bin, const Bin* end) {
+             for (; bin < end; ++bin) {
+               if (end - bin > 8) grad.Prefetch(bins.RowOf(bin[8]), {0, bins.depth});
+               terms[bins.Index(*bin)] = Differentiate(planes, plane, bins.FootprintOf(*bin),
+                                                       {0, bins.depth}, grad, bins.RowOf(*bin));
+             }
            });
   cpu.ForRanges(bins.rois.count(), 16 * bins.bins_per_roi(), [&](int64_t begin, int64_t end) {
     for (Bin bin = {begin, 0, 0, 0}; bin.roi < end; ++bin.roi) {

@@ -28,5 +28,17 @@ DETOPS_INLINE Vec<double> Exp(Vec<double> x) {
   return x;
 }
 
+// From e^x to 6.2% more, for x within 87 of 0, and level beyond. NaN gives the upper level.
+// The exponent is written straight into the bits, with the fraction standing in for 2^fraction.
+template <typename R>
+DETOPS_INLINE Vec<R> RoughExp(Vec<R> x) {
+  using Limits = std::numeric_limits<R>;
+  constexpr R kOctave = R{1} / Limits::epsilon();
+  x = Max(Min(x, Broadcast(R{87})), Broadcast(R{-87}));
+  const Vec<R> bits = MulAdd(x, Broadcast(kOctave * R{1.44269504}),
+                             Broadcast(kOctave * (Limits::max_exponent - 1)));
+  return BitCast<Vec<R>>(__builtin_convertvector(bits, Vec<IntLike<R>>));
+}
+
 }  // namespace DETOPS_BACKEND
 }  // namespace detops

@@ -55,12 +55,11 @@ class Reader {
     return strip;
   }
 
-  // For strides that the hardware does not follow. `row` may be past the end.
-  template <int kVectors>
-  DETOPS_INLINE void Prefetch(int64_t row, Channels<kVectors> channels) const {
-    if (row + channels.first >= direct_) return;
-    for (int at = 0; at < kVectors * kLanes<Real<T>>; at += 64 / sizeof(T)) {
-      __builtin_prefetch(data_ + row + channels.first + at);
+  // For jumps that the hardware does not foresee. `row` may be past the end.
+  DETOPS_INLINE void Prefetch(int64_t row, Range channels) const {
+    for (int64_t at = row + channels.begin; at < Min(row + channels.end, direct_);
+         at += 64 / sizeof(T)) {
+      __builtin_prefetch(data_ + at);
     }
   }
 
@@ -84,6 +83,36 @@ DETOPS_INLINE void Write(T* row, Channels<kVectors> channels,
   for (int v = 0; v < kLast; ++v) Store(target + v * kStep, strip[v]);
   StoreFirst(target + kLast * kStep, strip[kLast], channels.count - kLast * kStep);
 }
+
+// Writes rows of a tensor, from one task. A tensor too large to stay in the cache is streamed past
+// it, which spares reading each line first and leaves the cache to the inputs.
+template <typename T>
+class Writer {
+ public:
+  template <int kRank>
+  Writer(const Out<T, kRank>& view, int64_t row_size)
+      : data_(view.data),
+        streams_(view.size() * sizeof(T) >= kLeastStreamed && row_size * sizeof(T) % kLine == 0 &&
+                 reinterpret_cast<uintptr_t>(data_) % kLine == 0) {}
+  Writer(const Writer&) = delete;
+  ~Writer() {
+    if (streams_) EndStreams();
+  }
+
+  template <int kVectors>
+  DETOPS_INLINE void Write(int64_t row, Channels<kVectors> channels,
+                           const Strip<Real<T>, kVectors>& strip) const {
+    if (!streams_) return detops::Write(data_ + row, channels, strip);
+    for (int v = 0; v < kVectors; ++v)
+      Stream(data_ + row + channels.first + v * kLanes<Real<T>>, strip[v]);
+  }
+
+ private:
+  static constexpr size_t kLeastStreamed = 16 << 20, kLine = 64;
+
+  T* data_;
+  bool streams_;
+};
 
 }  // namespace DETOPS_BACKEND
 }  // namespace detops

@@ -1,4 +1,4 @@
-// Repeatable sums into a map. Each task owns a tile, a band of rows by a strip of channels, and
+// Repeatable sums into a map. Each task owns a tile, a band of rows by a range of channels, and
 // visits all terms in their own order, so the bits do not depend on how the map was cut.
 #pragma once
 
@@ -7,18 +7,19 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-template <typename R, int kVectors>
+template <typename R>
 struct Tile {
-  Range rows;
-  Channels<kVectors> channels;
-  int64_t width;
-  Strip<R, kVectors>* sums;  // [rows, width]: compact, so that it stays in cache
+  Range rows, channels;
+  R* sums;  // [rows, width, stride], with room for whole vectors
+  int64_t width, stride;
 
   DETOPS_INLINE bool Holds(int64_t y) const { return rows.begin <= y && y < rows.end; }
   DETOPS_INLINE bool Meets(Range other) const {
     return other.begin < rows.end && rows.begin < other.end;
   }
-  DETOPS_INLINE Strip<R, kVectors>* Row(int64_t y) const { return sums + (y - rows.begin) * width; }
+  DETOPS_INLINE R* At(int64_t y, int64_t x, int64_t channel) const {
+    return sums + ((y - rows.begin) * width + x) * stride + (channel - channels.begin);
+  }
 };
 
 // One image, [height, width, stride].
@@ -28,32 +29,51 @@ struct MapToSum {
   int64_t height, width, stride;
 };
 
-// Sets `channels` of `map` to what add_terms(tile) adds to each tile, starting from zero.
-template <int kMostVectors, typename T, typename AddTerms>
+// Sums in the map itself where its type and its channels allow, and else in scratch.
+template <typename T, typename AddTerms>
+void SumTile(const MapToSum<T>& map, Range rows, Range channels, bool in_place,
+             AddTerms& add_terms) {
+  using R = Real<T>;
+  const int64_t cells = rows.size() * map.width, room = RoundUp(channels.size(), kLanes<R>);
+  T* band = map.data + rows.begin * map.width * map.stride + channels.begin;
+  const Buffer<R> scratch(in_place ? 0 : cells * room);
+  const Tile<R> tile = {rows, channels, in_place ? reinterpret_cast<R*>(band) : scratch.data(),
+                        map.width, in_place ? map.stride : room};
+  if (tile.stride == room) {
+    std::fill_n(tile.sums, cells * room, R{0});
+  } else {
+    for (int64_t cell = 0; cell < cells; ++cell)
+      std::fill_n(tile.sums + cell * tile.stride, room, R{0});
+  }
+  add_terms(tile);
+  if (in_place) return;
+  for (int64_t cell = 0; cell < cells; ++cell) {
+    for (int64_t c = 0; c < room; c += kLanes<R>) {
+      StoreFirst(band + cell * map.stride + c, Load(&scratch[cell * room + c]),
+                 channels.size() - c);
+    }
+  }
+}
+
+// Sets `channels` of `map` to what add_terms(tile) adds to each tile, starting from zero. Every
+// tile looks at every term, so there are no more of them than threads or a bound on scratch ask.
+template <typename T, typename AddTerms>
 void SumTiles(const Cpu& cpu, const MapToSum<T>& map, Range channels, AddTerms add_terms) {
   using R = Real<T>;
-  // Every band looks at every term, so there are few of them even if they outgrow the cache.
-  constexpr int64_t kTileBytes = 512 << 10, kMaxBands = 16;
-  const int64_t strip_width = Min<int64_t>(kMostVectors * kLanes<R>, channels.size());
-  const int64_t strips = CeilDiv(channels.size(), strip_width);
-  const int64_t bytes = map.height * map.width * RoundUp(strip_width, kLanes<R>) * sizeof(R);
+  constexpr int64_t kLeastChannels = 64, kScratchBytes = 2 << 20, kMaxBands = 16;
+  const bool in_place = std::is_same_v<T, R> && channels.size() % kLanes<R> == 0;
+  const int64_t share = RoundUp(CeilDiv(channels.size(), cpu.threads()), kLeastChannels);
+  const int64_t shares = CeilDiv(channels.size(), share);
+  const int64_t scratch =
+      in_place ? 0 : map.height * map.width * Min(share, channels.size()) * sizeof(R);
   const int64_t bands =
-      Max(Min(CeilDiv(bytes, kTileBytes), kMaxBands), CeilDiv(cpu.threads(), strips));
+      Max(Min(CeilDiv(scratch, kScratchBytes), kMaxBands), CeilDiv(cpu.threads(), shares));
   const int64_t band_height = CeilDiv(map.height, bands);
 
-  cpu.ForEach(strips * CeilDiv(map.height, band_height), [&](int64_t task) {
-    const int64_t top = task / strips * band_height;
-    const Range rows = {top, Min(top + band_height, map.height)};
-    const int64_t first = channels.begin + task % strips * strip_width;
-    ForEachStrip<R, kMostVectors>({first, Min(first + strip_width, channels.end)}, [&](auto strip) {
-      const int64_t cells = rows.size() * map.width;
-      const Buffer<Strip<R, strip.kVectors>> sums(cells);
-      std::memset(sums.data(), 0, cells * sizeof sums[0]);
-      add_terms(Tile<R, strip.kVectors>{rows, strip, map.width, sums.data()});
-      T* band = map.data + top * map.width * map.stride;
-      for (int64_t cell = 0; cell < cells; ++cell)
-        Write(band + cell * map.stride, strip, sums[cell]);
-    });
+  cpu.ForEach(shares * CeilDiv(map.height, band_height), [&](int64_t task) {
+    const int64_t top = task / shares * band_height, first = channels.begin + task % shares * share;
+    SumTile(map, {top, Min(top + band_height, map.height)},
+            {first, Min(first + share, channels.end)}, in_place, add_terms);
   });
 }
 

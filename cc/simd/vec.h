@@ -58,6 +58,12 @@ DETOPS_INLINE Vec<R> KeepFirst(Vec<R> value, int64_t count, R fill = 0) {
   return Iota<IntLike<R>>() < static_cast<IntLike<R>>(count) ? value : Broadcast(fill);
 }
 
+// `value` in the lanes where a comparison holds, and 0 in the rest.
+template <typename Mask, typename V>
+DETOPS_INLINE V Where(Mask mask, V value) {
+  return BitCast<V>(mask & BitCast<Mask>(value));
+}
+
 // The type in which lanes of T are computed.
 template <typename T>
 using LaneOf = std::conditional_t<std::is_integral_v<T>, T, Real<T>>;
@@ -103,6 +109,23 @@ template <typename T>
 DETOPS_INLINE void Store(T* target, Vec<LaneOf<T>> value) {
   const auto narrowed = Narrowed<T>(value);
   std::memcpy(target, &narrowed, sizeof narrowed);
+}
+
+// Stores past the cache, to an aligned `target`. EndStreams() makes that visible to other threads.
+template <typename T>
+DETOPS_INLINE void Stream(T* target, Vec<LaneOf<T>> value) {
+#ifdef DETOPS_X86
+  if constexpr (std::is_arithmetic_v<T>) {
+    return DETOPS_X86(stream_ps)(reinterpret_cast<float*>(target), BitCast<Vec<float>>(value));
+  }
+#endif
+  Store(target, value);
+}
+
+DETOPS_INLINE void EndStreams() {
+#ifdef DETOPS_X86
+  _mm_sfence();
+#endif
 }
 
 // Stores the first `count` lanes, or all if there are no more than that.
@@ -162,13 +185,19 @@ DETOPS_INLINE bool Any(Mask mask) {
 #endif
 }
 
+// The listed lanes of `a` followed by `b`.
+template <size_t... kLane, typename V>
+DETOPS_INLINE V Shuffle(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kLane...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){kLane...});
+#endif
+}
+
 template <int kDistance, typename V, size_t... kLane>
 DETOPS_INLINE V SwapLanes(V value, std::index_sequence<kLane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(value, value, (kLane ^ kDistance)...);
-#else
-  return __builtin_shuffle(value, decltype(value < value){(kLane ^ kDistance)...});
-#endif
+  return Shuffle<(kLane ^ kDistance)...>(value, value);
 }
 
 // Combines all lanes, and leaves the result in each.

@@ -7,10 +7,10 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-// Writes the sum to `channels` of `target`.
+// Writes the sum to `channels` of the row of `target` that starts at `row`.
 template <typename T, typename List>
 DETOPS_INLINE void Gather(const Reader<T>& map, Plane plane, Footprint<List> footprint,
-                          Range channels, T* target) {
+                          Range channels, const Writer<T>& target, int64_t row) {
   using R = Real<T>;
   ForEachStrip<R>(channels, [&](auto strip) __attribute__((always_inline)) {
     Strip<R, strip.kVectors> sum{};
@@ -21,23 +21,26 @@ DETOPS_INLINE void Gather(const Reader<T>& map, Plane plane, Footprint<List> foo
         for (int v = 0; v < strip.kVectors; ++v) sum[v] = MulAdd(weight, cell[v], sum[v]);
       }
     }
-    Write(target, strip, sum);
+    target.Write(row, strip, sum);
   });
 }
 
-// Spreads `grad` over the part of the footprint that lies in the tile.
-template <typename R, int kVectors, typename List>
-DETOPS_INLINE void Spread(const Tile<R, kVectors>& tile, Footprint<List> footprint,
-                          Strip<R, kVectors> grad) {
-  for (const Tap<R>& y : footprint.ys) {
-    if (!tile.Holds(y.cell)) continue;
-    Strip<R, kVectors>* row = tile.Row(y.cell);
-    for (const Tap<R>& x : footprint.xs) {
-      const Vec<R> weight = Broadcast(y.weight * x.weight);
-      Strip<R, kVectors>& sum = row[x.cell];
-      for (int v = 0; v < kVectors; ++v) sum[v] = MulAdd(weight, grad[v], sum[v]);
+// Spreads the row of `grads` that starts at `row` over the part of the footprint in the tile.
+template <typename R, typename T, typename List>
+DETOPS_INLINE void Spread(Tile<R> tile, Footprint<List> footprint, const Reader<T>& grads,
+                          int64_t row) {
+  ForEachStrip<R>(tile.channels, [&](auto strip) __attribute__((always_inline)) {
+    const auto grad = grads.Read(row, strip);
+    for (const Tap<R> y : footprint.ys) {
+      if (!tile.Holds(y.cell)) continue;
+      for (const Tap<R> x : footprint.xs) {
+        const Vec<R> weight = Broadcast(y.weight * x.weight);
+        R* sum = tile.At(y.cell, x.cell, strip.first);
+        for (int v = 0; v < strip.kVectors; ++v, sum += kLanes<R>)
+          Store(sum, MulAdd(weight, grad[v], Load(sum)));
+      }
     }
-  }
+  });
 }
 
 // The gradient is `channels` of the row of `grads` that starts at `grad_row`.

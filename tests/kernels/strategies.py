@@ -82,7 +82,7 @@ def _with_ties(draw, calls, *names):
 
 
 def _widened_if_normalized(call):
-    """A lone point's normalised gradient is a sum that cancels: in float32, only rounding is left."""
+    """A lone point's normalised gradient is a sum that cancels, leaving float32's rounding."""
     return in_float64(call) if call["normalize"] else call
 
 

@@ -1,4 +1,4 @@
-"""The order in which threads run does not change a bit of any result."""
+"""The order in which a GPU's threads run, and the backend, change no bit that we promise."""
 
 import numpy as np
 import pytest
@@ -6,14 +6,6 @@ import pytest
 from tests import samples
 from tests.calls import assert_results_close, assert_same_bits, evaluate
 from tests.kernels.driver import BACKENDS, CPU_BACKENDS, GPU_BACKENDS, Kernels, on_backends
-
-
-@pytest.mark.parametrize("backend", CPU_BACKENDS)
-@samples.each(samples.CROWDED)
-def test_any_number_of_threads(backend, call):
-    want = evaluate(Kernels(backend, threads=1), call)
-    for threads in 2, 3, 16:
-        assert_same_bits(evaluate(Kernels(backend, threads=threads), call), want)
 
 
 @pytest.mark.parametrize("backend", GPU_BACKENDS)

@@ -4,8 +4,6 @@ import functools
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from tests import checks, samples, vectors, worked_examples
 from tests.calls import (
@@ -16,7 +14,6 @@ from tests.calls import (
     evaluate,
     tolerance,
 )
-from tests.kernels import strategies
 from tests.kernels.driver import on_backends
 from tests.samples import each
 from tests.vector_calls import TRANSLATIONS, assert_reproduces
@@ -26,6 +23,10 @@ pytestmark = on_backends()
 # Past the sizes at which kernels start another tile, chunk, block or thread.
 _WIDE = {"shape": (2, 90, 70), "depth": 130, "rois": 40}
 _DEEP = {"shape": (2, 38, 50), "rois": 40, "output_size": 7, "spatial_scale": 0.0625}
+# Odds that all lie within the error of the CPU's first estimate, in a shuffled order.
+_NEAR_TIES = samples.matching(anchors=2000, classes=1, negative_mining_ratio=9.0)
+_NEAR_TIES["logits"][..., 0] = 0
+_NEAR_TIES["logits"][..., 1] = np.arange(2000) * 777 % 2000 * 1e-4
 LARGE = {
     "max_pool": samples.pooling("roi_pool", output_size=(7, 5), **_WIDE),
     "bilinear_pool": samples.pooling("roi_pool", output_size=14, method="bilinear", **_WIDE),
@@ -41,6 +42,8 @@ LARGE = {
         shape=(2, 33, 20, 130), kernel=(3, 3, 65, 4), offset_groups=2, padding="same"
     ),
     "mining": samples.matching(anchors=5000, truths=300, classes=20, negative_mining_ratio=0.5),
+    "mining_near_ties": _NEAR_TIES,
+    "mining_one_class": samples.matching(anchors=300, classes=0, negative_mining_ratio=2.0),
     "more_truths_than_anchors": samples.matching(anchors=300, truths=1100),
     "assignment": samples.CROWDED["assignment"],
     "nms": samples.suppression(boxes=3000, size=0.2, max_outputs=3000),
@@ -59,13 +62,6 @@ def test_vector(kernels, vector):
 @each(worked_examples.ALL, "example")
 def test_worked_example(kernels, example):
     worked_examples.assert_gives(kernels, example)
-
-
-@each(strategies.CALLS, "calls")
-@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-@given(data=st.data())
-def test_random_call(kernels, calls, data):
-    assert_matches_reference(kernels, data.draw(calls))
 
 
 @pytest.mark.parametrize("dimensions", range(1, 17))

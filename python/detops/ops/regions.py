@@ -42,7 +42,7 @@ class Regions:
 
         boxes = tf.cast(self._given.values if self._is_ragged else self._given, tf.float32)
         if boxes.shape[-1] is None:
-            boxes = tf.ensure_shape(boxes, [*boxes.shape[:-1], width])
+            boxes = tf.ensure_shape(boxes, [*boxes.shape[:-1], width], name="columns_of_rois")
         if self._is_ragged:
             boxes = tf.concat(
                 [tf.cast(ragged.images_of(self._given), tf.float32)[:, None], boxes], 1
