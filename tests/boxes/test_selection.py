@@ -1,0 +1,127 @@
+"""Detections and proposals."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import detops
+from tests.boxes import reference
+from tests.boxes.test_geometry import rngs, seeded
+from tests.ops.modes import EAGER, in_modes
+from tests.vectors import assert_close
+
+SMALL = {"max_outputs": 6, "max_candidates": 25, "iou_threshold": 0.3}
+each_function = pytest.mark.parametrize("name", ["decode_detections", "generate_proposals"])
+
+
+def predictions(name, rng, batch, num_anchors):
+    def normal(*shape):
+        return rng.normal(0, 2, (batch, num_anchors, *shape)).astype(np.float32)
+
+    # Rounded proposal scores tie often.
+    scores = {"logits": normal(4)} if name == "decode_detections" else {"scores": normal().round()}
+    return scores | {
+        "anchors": reference.random_boxes(rng, num_anchors),
+        "deltas": normal(4),
+        "image_size": rng.integers(30, 80, (batch, 2)),
+    }
+
+
+def run(mode, name, tensors, **options):
+    return mode.run(lambda x: getattr(detops, name)(**x, **options), tensors)
+
+
+def assert_equals_reference(mode, name, tensors, **options):
+    options |= {"score_threshold": 0.2} if name == "decode_detections" else {"min_size": 6}
+    want = getattr(reference, name)(**tensors, **options)
+    for got, wanted in zip(run(mode, name, tensors, **options), want, strict=True):
+        assert_close(got, wanted, 2e-6)
+
+
+@each_function
+@seeded
+@given(
+    rng=rngs,
+    batch=st.integers(1, 3),
+    num_anchors=st.integers(0, 40),
+    max_outputs=st.integers(1, 50),
+    max_candidates=st.none() | st.integers(1, 50),
+    iou_threshold=st.sampled_from([0.0, 0.3, 0.7, 1.0]),
+)
+def test_equals_the_reference(name, rng, batch, num_anchors, **options):
+    assert_equals_reference(EAGER, name, predictions(name, rng, batch, num_anchors), **options)
+
+
+@each_function
+@in_modes()
+@pytest.mark.parametrize("num_anchors", [0, 40])
+def test_equals_the_reference_with_unknown_sizes(name, mode, num_anchors):
+    tensors = predictions(name, np.random.default_rng(0), 2, num_anchors)
+    assert_equals_reference(mode, name, tensors, **SMALL)
+
+
+@each_function
+@in_modes()
+def test_an_empty_batch_gives_empty_results(name, mode):
+    got = run(mode, name, predictions(name, np.random.default_rng(0), 0, 5), **SMALL)
+    assert (got.boxes.shape, got.scores.shape, got.counts.shape) == ((0, 6, 4), (0, 6), (0,))
+
+
+@each_function
+def test_half_precision_predictions_give_float32_of_a_static_size(name):
+    tensors = predictions(name, np.random.default_rng(0), 1, 5)
+    specs = {key: tf.TensorSpec([None] * value.ndim, tf.float16) for key, value in tensors.items()}
+    traced = tf.function(partial(getattr(detops, name), **SMALL)).get_concrete_function(**specs)
+    found = traced.structured_outputs
+    assert (found.boxes.shape.as_list(), found.boxes.dtype) == ([None, 6, 4], tf.float32)
+    assert (found.scores.shape.as_list(), found.scores.dtype) == ([None, 6], tf.float32)
+
+
+def propose(mode, deltas, scores, **options):
+    """Proposals in a 16x16 image, every anchor being `[0, 0, 15, 15]`."""
+    tensors = {"deltas": np.float32([deltas]), "scores": np.float32([scores])}
+    anchors = [[0, 0, 15, 15]] * len(deltas)
+    options |= {"anchors": anchors, "image_size": (16, 16), "max_outputs": 3}
+    return run(mode, "generate_proposals", tensors, **options)
+
+
+@in_modes()
+def test_too_few_proposals_are_padded_and_not_repeated(mode):
+    found = propose(mode, [[0, 0, 0, 0]], [0.5])
+    assert found.boxes.tolist() == [[[0, 0, 15, 15], [0, 0, 0, 0], [0, 0, 0, 0]]]
+    assert (found.scores.tolist(), found.counts.tolist()) == ([[0.5, 0, 0]], [1])
+
+
+@in_modes()
+def test_a_proposal_under_the_minimum_size_is_dropped(mode):
+    assert propose(mode, [[0, 0, -100, 0]], [0.5], min_size=4).counts.tolist() == [0]
+
+
+@in_modes()
+def test_non_finite_candidates_take_no_place_and_suppress_nothing(mode):
+    deltas = [[np.nan, 0, 0, 0], [0, 0, np.nan, 0], [0, np.inf, 0, 0], [0] * 4, [0] * 4]
+    found = propose(mode, deltas, [4, 3, 2, np.nan, 1], max_candidates=1)
+    assert (found.scores.tolist(), found.counts.tolist()) == ([[1, 0, 0]], [1])
+
+
+def test_no_gradient_reaches_the_proposal_network():
+    deltas, scores = tf.Variable(tf.zeros((1, 1, 4))), tf.Variable([[1.0]])
+    with tf.GradientTape() as tape:
+        found = detops.generate_proposals([[0, 0, 8, 8]], deltas, scores, (16, 16))
+    assert tape.gradient(found[:2], [deltas, scores]) == [None, None]
+
+
+@in_modes()
+def test_one_box_may_have_several_classes_but_padding_and_nan_have_none(mode):
+    tensors = {
+        "anchors": np.float32([[[0, 0, 0, 0], [-4, 0, 8, 8], [-4, 0, 8, 8], [20, 20, 30, 30]]]),
+        "deltas": np.zeros((1, 4, 4), np.float32),
+        "logits": np.float32([[[0, 9, 9], [0, 1, 1], [0, 1, 1], [0, np.nan, 9]]]),
+    }
+    found = run(mode, "decode_detections", tensors, max_outputs=3)
+    assert found.labels.tolist() == [[0, 1, -1]]
+    assert found.boxes.tolist() == [[[-4, 0, 8, 8], [-4, 0, 8, 8], [0, 0, 0, 0]]]
