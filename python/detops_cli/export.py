@@ -9,7 +9,9 @@ from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="a .keras file")
+    parser.add_argument(
+        "model", metavar="MODEL", type=Path, help="a .keras file, or a run's folder"
+    )
     parser.add_argument("folder", metavar="DIR", help="the folder of the model's versions")
     parser.add_argument(
         "--ops",
@@ -21,17 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if not args.model.is_file():
-        raise FileNotFoundError(f"MODEL must be a .keras file, but there is none at {args.model}.")
+    file = args.model / "model.keras" if args.model.is_dir() else args.model
+    if not file.is_file():
+        raise FileNotFoundError(f"There is no model at {file}.")
 
     import keras
 
     from detops import serving
 
     try:
-        model = keras.saving.load_model(args.model, compile=False)
+        model = keras.saving.load_model(file.absolute(), compile=False)
     except Exception as error:  # Keras raises many types on a damaged or foreign file.
-        raise ValueError(f"{args.model} cannot be loaded: {str(error)[:300]}") from error
+        raise ValueError(f"{file} cannot be loaded: {str(error)[:300]}") from error
     version = serving.export(model, args.folder, ops=args.ops)
     library = str(serving.OP_LIBRARY) if args.ops == "native" else None
     facts = {"path": str(version), "ops": args.ops, "op_library": library}

@@ -50,19 +50,20 @@ class Graph:
         self.static = static
         self._traces = {}
 
+    def _specs(self, call):
+        def shape(name, array):
+            return array.shape if self.static or name == "kernel" else [None] * array.ndim
+
+        return {name: tf.TensorSpec(shape(name, x), x.dtype) for name, x in call.tensors.items()}
+
+    def key(self, call):
+        """Calls with the same key share a graph."""
+        return repr(call.replace(**self._specs(call)))
+
     def forward(self, call):
-        specs = {
-            name: tf.TensorSpec(
-                x.shape if self.static or name == "kernel" else [None] * x.ndim, x.dtype
-            )
-            for name, x in call.tensors.items()
-        }
-        attributes = {name: x for name, x in call.arguments.items() if name not in specs}
-        key = repr((call.op, specs, attributes))
-        if key not in self._traces:
-            bare = type(call)(call.op, **attributes)
-            self._traces[key] = rewritten(modes.as_function(bare), specs)
-        return self._traces[key](call.tensors)
+        if self.key(call) not in self._traces:
+            self._traces[self.key(call)] = rewritten(modes.as_function(call), self._specs(call))
+        return self._traces[self.key(call)](call.tensors)
 
 
 EAGER, DYNAMIC, STATIC = Eager(), Graph(static=False), Graph(static=True)

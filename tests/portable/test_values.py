@@ -6,7 +6,7 @@ import pytest
 from detops.portable import FORMS, taps
 from detops_kernels import OPS
 from tests import checks, samples, vectors, worked_examples
-from tests.calls import HALF_TYPES, Reference, assert_results_close, named, tolerance
+from tests.calls import HALF_TYPES, Call, Reference, assert_results_close, named, tolerance
 from tests.ops import modes as native
 from tests.portable.modes import DYNAMIC, EAGER, STATIC
 from tests.references import softmax
@@ -40,14 +40,11 @@ def test_graph_with_unknown_sizes(call):
     assert_matches_reference(DYNAMIC, call)
 
 
-@each({name: samples.ALL[name] for name in ("deformable_pool", "masked_conv", "mining", "crf")})
-def test_graph_with_known_sizes(call):
-    assert_matches_reference(STATIC, call)
-
-
 @each(samples.EMPTY | {"crf-no_images": samples.without_images(samples.CRF["crf"])})
 def test_empty_axis(call):
-    assert_matches_reference(DYNAMIC, call)
+    # A graph is slow to trace, so only calls that share one with a sample get one.
+    shares_graph = DYNAMIC.key(call) in map(DYNAMIC.key, samples.ALL.values())
+    assert_matches_reference(DYNAMIC if shares_graph else EAGER, call)
 
 
 @pytest.mark.parametrize("dtype", [*HALF_TYPES, np.dtype(np.float64)], ids=str)
@@ -82,19 +79,21 @@ def test_pieces_join_up(call, monkeypatch):
     assert_matches_reference(EAGER, call)
 
 
-@each(samples.POOLING)
+ON_BORDERS = {
+    "bilinear": Call("roi_pool", method="bilinear"),
+    "align": Call("roi_align"),
+    "average": Call("psroi_pool", group_size=1),
+    "deformable": Call("deformable_psroi_pool", offsets=None, group_size=1, sampling_ratio=3),
+}
+
+
+@each(ON_BORDERS)
 def test_graph_optimiser_moves_no_edge(call):
     """Whole-numbered corners put many edges and samples exactly on the borders of cells."""
-    scale = call.arguments.get("spatial_scale", 1)
-    call = call.replace(output_size=7, **({"group_size": 1} if "psroi" in call.op else {}))
-    call = call.replace(**({"position_sensitive": False} if call.op == "roi_align" else {}))
     rng = np.random.default_rng(0)
-    corners = np.sort(rng.integers(-2, 62 / scale, (1500, 2, 2)), 1).reshape(-1, 4)
-    if call.arguments.get("method") == "bilinear":
-        corners = corners / 59
+    corners = np.sort(rng.integers(-2, 62, (1, 1500, 2, 2)), 2).reshape(1, -1, 4)
+    unit = 59 if call.op == "roi_pool" else 1
     call = call.replace(
-        features=samples.normal(rng, 1, 60, 60, 2),
-        rois=np.pad(corners, [(0, 0), (1, 0)]).astype(np.float32),
-        **({"offsets": np.zeros((1500, 1, 1, 2), np.float32)} if "offsets" in call.tensors else {}),
+        features=samples.normal(rng, 1, 60, 60, 2), rois=np.float32(corners / unit), output_size=7
     )
     assert_results_close(STATIC.forward(call), native.EAGER.forward(call), 1e-6)

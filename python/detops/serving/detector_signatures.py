@@ -7,14 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops._assertions import after, refuse
+from detops._assertions import after
 from detops._pictures import resize_picture
 from detops.models import Detector
-from detops.serving.decoding import check_pixels, decode_picture
+from detops.serving import limits
+from detops.serving.decoding import checked_files, decode_picture
 from detops.serving.warmup import Signature
-
-MAX_BATCH = 256
-"""The most pictures in one call of a detector. Each grows to its input size, however small."""
 
 
 def detector_signatures(detector: Detector) -> dict[str, Signature]:
@@ -34,25 +32,27 @@ def detector_signatures(detector: Detector) -> dict[str, Signature]:
             "names": tf.gather(names, found["labels"] + 1),
         }
 
-    def prepare(item: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        picture = decode_picture(*item)
-        return resize_picture(picture, size), tf.shape(picture)[:2]
+    def detect_each(items: tf.Tensor, to_picture: Callable[..., tf.Tensor]) -> dict[str, tf.Tensor]:
+        def prepare(item: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            picture = to_picture(item)
+            return resize_picture(picture, size), tf.shape(picture)[:2]
 
-    def from_files(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        files = after([_check_batch(images)], images)
         # Each turn of the loop holds a picture at its full size.
         resized, sizes = tf.map_fn(
             prepare,
-            (files, tf.range(tf.size(files))),
+            items,
             fn_output_signature=(tf.TensorSpec([*size, 3]), tf.TensorSpec([2], tf.int32)),
             parallel_iterations=2,
         )
         return detect(resized, sizes)
 
+    def from_files(images: tf.Tensor) -> dict[str, tf.Tensor]:
+        return detect_each(checked_files(images), decode_picture)
+
     def from_pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        shape = tf.shape(images)
-        pictures = after([_check_batch(images), check_pixels(shape[1], shape[2], 0)], images)
-        return detect(resize_picture(pictures, size), tf.tile(shape[None, 1:3], [shape[0], 1]))
+        shape = tf.shape(after([limits.check_count(images)], images), tf.int64)
+        within = limits.check_sizes(tf.tile(shape[None, 1:3], [shape[0], 1]))
+        return detect_each(after([within], images), tf.identity)
 
     grey = tf.fill([64, 64, 3], tf.constant(128, tf.uint8))
     files = tf.stack([tf.io.encode_jpeg(grey), tf.io.encode_png(grey)])
@@ -67,15 +67,3 @@ def _of_images(
 ) -> Signature:
     spec = tf.TensorSpec(shape, images.dtype, "images")
     return Signature(tf.function(function, [spec], autograph=False), {"images": images})
-
-
-def _check_batch(images: tf.Tensor) -> tf.Tensor:
-    count = tf.shape(images)[0]
-    return refuse(
-        (count < 1) | (count > MAX_BATCH),
-        lambda: [
-            f"`images` must hold from 1 to the limit of {MAX_BATCH} pictures, but it holds ",
-            count,
-            ".",
-        ],
-    )

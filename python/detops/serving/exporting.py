@@ -44,7 +44,8 @@ def export(
         ops: "portable", for stock TensorFlow ops only; or "native", which is faster and needs our
             op library, whose path is printed to standard error.
         input_signature: Not for detectors. A `tf.TensorSpec` for each input, nested as the model
-            takes them. By default the model's own inputs, with any batch size.
+            takes them; a list or dict for a `call` of several arguments. By default the model's
+            own inputs, with any batch size.
         warmup: Not for detectors. One batch of typical inputs, nested likewise; by default zeros.
 
     Returns:
@@ -101,7 +102,8 @@ def _answered_requests(folder: Path, signatures: dict[str, Signature]) -> dict[s
         try:
             loaded.signatures[name](**signature.request)
         except tf.errors.OpError as error:
-            reason = error.message.strip().rpartition("\n\n")[2].partition("\n")[0]
+            # The line before the names of the nodes, and after any traceback.
+            reason = error.message.partition("\n\t [[")[0].rpartition("\n")[2]
             if not signature.request_is_a_guess:
                 raise ValueError(
                     f"The exported model fails its warm-up request: {reason}"

@@ -1,0 +1,77 @@
+"""One small detector, exported once in each form, and pictures for it."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import ExifTags, Image
+
+import detops
+from detops.data import load_picture
+from detops.training import Predictor
+from detops_cli.__main__ import main
+from tests.serving import models
+
+
+@pytest.fixture(scope="session")
+def detector():
+    return models.detector(detops.models.RFCN, ["cat", 'a "dog" é'], **models.SMALL_RFCN)
+
+
+@pytest.fixture(scope="session")
+def portable_export(detector, tmp_path_factory):
+    """The folder, and the copy that export loaded from it: optimising another takes seconds."""
+    load, copies = tf.saved_model.load, []
+
+    def load_and_keep(folder):
+        copies.append(load(folder))
+        return copies[-1]
+
+    with mock.patch.object(tf.saved_model, "load", load_and_keep):
+        return detops.export(detector, tmp_path_factory.mktemp("portable")), *copies
+
+
+@pytest.fixture(scope="session")
+def portable(portable_export):
+    return portable_export[0]
+
+
+@pytest.fixture(scope="session")
+def native(detector, tmp_path_factory):
+    """Made by the command, from a training run's folder."""
+    run = tmp_path_factory.mktemp("run")
+    detector.save(run / "model.keras")
+    assert main(["export", str(run), str(run / "served"), "--ops", "native"]) == 0
+    return run / "served" / "1"
+
+
+@pytest.fixture(scope="session")
+def served(portable_export):
+    return portable_export[1]
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    """Files of three sizes: a JPEG, a PNG, and a JPEG that lies on its side."""
+    folder, rng = tmp_path_factory.mktemp("pictures"), np.random.default_rng(0)
+    turned = Image.Exif()
+    turned[ExifTags.Base.Orientation] = 6
+    kinds = {"a.jpg": ((90, 50), b""), "b.png": ((21, 33), b""), "c.jpg": ((70, 120), turned)}
+    for name, (size, exif) in kinds.items():
+        blobs = Image.fromarray(rng.integers(0, 256, (6, 6, 3), np.uint8)).resize(size)
+        blobs.save(folder / name, exif=exif)
+    return [folder / name for name in kinds]
+
+
+@pytest.fixture(scope="session")
+def detections(detector, pictures):
+    """What `detops detect` finds: the picture, the name, the score and the box of each."""
+    found = Predictor(detector)(map(load_picture, pictures))
+    rows = [
+        (str(picture), detector.class_names[label], score, *box)
+        for picture, one in zip(pictures, found, strict=True)
+        for box, score, label in zip(*one, strict=True)
+    ]
+    assert {row[0] for row in rows} == set(map(str, pictures))
+    return rows

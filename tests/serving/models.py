@@ -1,0 +1,83 @@
+"""Small models with seeded weights and inputs."""
+
+import keras
+import numpy as np
+
+from detops import CRFKernel, layers
+from detops.models import ResNet
+from tests.samples import normal, scattered_boxes
+
+SMALL_RFCN = {"grid_size": 2, "num_proposals": 6, "hard_examples": 4}
+
+
+def shaken(model):
+    """Moves every weight, so that offsets are not zero and scores are not tied."""
+    rng = np.random.default_rng(0)
+    for weight in model.trainable_weights:
+        weight.assign(weight + 0.1 * normal(rng, *weight.shape))
+    return model
+
+
+def detector(kind, class_names, **options):
+    keras.utils.set_random_seed(0)
+    backbone = ResNet(10, stages=2, width=4, deformable=True)
+    sizes = {"image_size": (32, 48), "anchor_sizes": [(12, 12), (16, 24)], "head_width": 4}
+    return shaken(kind(class_names, backbone=backbone, max_detections=16, **sizes, **options))
+
+
+def layer_inputs(batch, height, width, rois):
+    rng = np.random.default_rng(batch)
+    return {
+        "features": normal(rng, batch, height, width, 4),
+        "rois": scattered_boxes(rng, batch, rois, size=0.9),
+        "scores": normal(rng, batch, rois),
+        "truths": scattered_boxes(rng, batch, 2, size=0.9),
+        "labels": np.tile(np.int32([1, 0]), (batch, 1)),
+        "codes": normal(rng, batch, 2, rois, 4),
+        "logits": normal(rng, batch, rois, 3),
+    }
+
+
+def every_layer():
+    """A model of `layer_inputs`, of any sizes, that holds each of our layers."""
+    keras.utils.set_random_seed(0)
+    shapes = {
+        "features": (None, None, 4),
+        "rois": (None, 4),
+        "scores": (None,),
+        "truths": (None, 4),
+        "codes": (None, None, 4),
+        "logits": (None, 3),
+    }
+    x = {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
+    x["labels"] = keras.Input((None,), dtype="int32", name="labels")
+    features, rois = x["features"], x["rois"]
+    targets = layers.MultiBoxTarget(negative_mining_ratio=1.0)(
+        rois, x["truths"], x["labels"], x["logits"]
+    )
+    kernels = [CRFKernel(2.0, 3.0, weight=2.0)]
+    outputs = {
+        "max_pool": layers.ROIPooling(2, spatial_scale=5.0)(features, rois),
+        "bilinear_pool": layers.ROIPooling(2, method="bilinear")(features, rois),
+        "align": layers.ROIAlign(2, spatial_scale=5.0)(features, rois),
+        "psroi_pool": layers.PSROIPooling(2, spatial_scale=3.0)(features, rois),
+        "deformable_pool": layers.DeformablePSROIPooling(2, spatial_scale=3.0)(features, rois),
+        "convolution": layers.DeformableConv2D(2, 3, 2, "same", modulated=True)(features),
+        "kept": layers.NonMaxSuppression(3, iou_threshold=0.2)(rois, x["scores"])[0],
+        "loss": layers.MultiBoxLoss()(targets, rois, x["logits"]),
+        "assigned": layers.TargetAssign()(x["codes"], x["labels"], targets[-1])[0],
+        "filtered": layers.PermutohedralFilter()(features, features),
+        "refined": layers.DenseCRF(kernels, iterations=1)(features, features),
+    }
+    return shaken(keras.Model(x, outputs))
+
+
+def max_pooling():
+    features, rois = keras.Input((4, 4, 1), name="features"), keras.Input((None, 4), name="rois")
+    return keras.Model([features, rois], layers.ROIPooling(2)(features, rois))
+
+
+RAMP = {
+    "features": np.arange(16, dtype=np.float32).reshape(1, 4, 4, 1),
+    "rois": np.float32([[[0, 0, 3, 3]]]),
+}

@@ -1,0 +1,141 @@
+"""The graph decodes a picture as `detops detect` does, and refuses a vast one unread."""
+
+import io
+import struct
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import ExifTags, Image
+
+from detops import serving
+from detops.data import load_picture
+from detops.serving.decoding import checked_files, decode_picture
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (19, 26, 4), np.uint8)
+
+
+check = tf.function(checked_files, [tf.TensorSpec([None], tf.string)], autograph=False)
+decode_checked = tf.function(decode_picture, [tf.TensorSpec([], tf.string)], autograph=False)
+
+
+def decode(file):
+    """As row 7 of a batch."""
+    return decode_checked(check(tf.constant([encoded("PNG")] * 7 + [file]))[7])
+
+
+def encoded(kind, mode="RGB", **options):
+    if mode == "I;16":
+        image = Image.fromarray(PIXELS.view(np.uint16)[..., 0].copy())
+    else:
+        image = Image.fromarray(PIXELS).convert(mode)
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def exif(orientation, endian):
+    data = Image.Exif()
+    data.endian = endian
+    data[ExifTags.Base.Make] = "a tag before it"
+    data[ExifTags.Base.Orientation] = orientation
+    return data.tobytes()
+
+
+@pytest.fixture
+def assert_agrees(tmp_path):
+    def compare(file, tolerance=0):
+        (tmp_path / "picture").write_bytes(file)
+        want = load_picture(tmp_path / "picture")
+        np.testing.assert_allclose(decode(file).numpy().astype(int), want.astype(int), 0, tolerance)
+
+    return compare
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "P", "1", "I;16"])
+def test_png(assert_agrees, mode):
+    assert_agrees(encoded("PNG", mode))
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "L"}, {"progressive": True}, {"subsampling": 0}])
+def test_jpeg(assert_agrees, options):
+    assert_agrees(encoded("JPEG", **options))
+
+
+def test_cmyk_jpeg(assert_agrees):
+    assert_agrees(encoded("JPEG", "CMYK"), tolerance=1)  # the two round the conversion differently
+
+
+@pytest.mark.parametrize("endian", "<>")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_exif_orientation(assert_agrees, orientation, kind, endian):
+    file = encoded(kind, exif=exif(orientation, endian), icc_profile=bytes(300))
+    assert_agrees(file)
+    assert decode(file).shape[0] == (26 if 5 <= orientation <= 8 else 19)
+
+
+def test_damaged_exif_is_no_error():
+    whole, rng = exif(6, "<"), np.random.default_rng(0)
+    cut_short = [whole[:length] for length in range(6, len(whole))]
+    scrambled = [whole[:n] + rng.bytes(4) + whole[n + 4 :] for n in range(6, len(whole))]
+    for data in cut_short + scrambled:
+        assert sorted(decode(encoded("JPEG", exif=data)).shape) == [3, 19, 26]
+
+
+def claiming(kind, height, width):
+    """A tiny file whose header claims a size."""
+    file = encoded(kind)
+    if kind == "PNG":
+        return file[:16] + struct.pack(">II", width, height) + file[24:]
+    at = file.index(b"\xff\xc0") + 5
+    return file[:at] + struct.pack(">HH", height, width) + file[at + 4 :]
+
+
+@pytest.mark.parametrize(
+    "kind, height, width",
+    [
+        ("JPEG", 8001, 8000),
+        ("JPEG", 65000, 65000),
+        ("JPEG", 1, serving.MAX_SIDE + 1),
+        ("PNG", 8000, 8001),
+        ("PNG", serving.MAX_SIDE + 1, 1),
+        ("PNG", 0, 5),
+        ("PNG", 2**32 - 1, 2**32 - 1),
+    ],
+)
+def test_too_many_pixels(kind, height, width):
+    message = f"row 7 is {width} x {height}, .* limit of {serving.MAX_PIXELS} pixels"
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        decode(claiming(kind, height, width))
+
+
+def test_sizes_at_the_limits_pass():
+    files = [claiming("PNG", 1, serving.MAX_SIDE)] + [claiming("JPEG", 8000, 8000)] * 15
+    assert check(tf.constant(files)).numpy().tolist() == files
+
+
+def test_too_many_pixels_in_all():
+    message = f"1024000000 pixels in all, past the limit of {serving.MAX_BATCH_PIXELS}"
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        check(tf.constant([claiming("PNG", 8000, 8000)] * 16))
+
+
+def test_too_many_bytes():
+    file = encoded("JPEG").ljust(serving.MAX_BYTES, b"\0")
+    assert decode(file).shape == (19, 26, 3)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"row 7 has {len(file) + 1} bytes"):
+        decode(file + b"\0")
+
+
+@pytest.mark.parametrize("file", [b"", b"text", encoded("GIF"), encoded("BMP")], ids=len)
+def test_other_files(file):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="neither a JPEG nor a PNG"):
+        decode(file)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_file_cut_short(kind):
+    file = encoded(kind)
+    for length in 3, 16, 22, 40, len(file) // 2, len(file) - 40:
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            decode(file[:length])

@@ -1,0 +1,94 @@
+"""A detector's two signatures."""
+
+import struct
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import detops
+from detops import serving
+from detops.data import load_picture
+from detops_cli.__main__ import main
+from tests.serving.answers import assert_same_detections, rows_of
+
+
+def ask(served, files):
+    return served.signatures["serving_default"](images=tf.constant(files, tf.string))
+
+
+def test_pictures_of_different_sizes_give_what_detect_finds(served, pictures, detections):
+    outputs = ask(served, [path.read_bytes() for path in pictures])
+    assert_same_detections(rows_of(pictures, outputs), detections)
+
+
+def test_pixels_give_the_same(served, pictures, detections):
+    pixels = np.stack([load_picture(pictures[0])] * 2)
+    outputs = served.signatures["serving_pixels"](images=pixels)
+    want = [row for row in detections if row[0] == str(pictures[0])]
+    assert_same_detections(rows_of([pictures[0]] * 2, outputs), want * 2)
+
+
+@pytest.mark.parametrize("signature", ["serving_default", "serving_pixels"])
+def test_outputs_have_a_row_of_fixed_size_for_each_picture(served, signature):
+    outputs = served.signatures[signature].structured_outputs
+    assert {name: (x.dtype.name, x.shape.as_list()) for name, x in outputs.items()} == {
+        "boxes": ("float32", [None, 16, 4]),
+        "scores": ("float32", [None, 16]),
+        "labels": ("int32", [None, 16]),
+        "names": ("string", [None, 16]),
+        "counts": ("int32", [None]),
+    }
+
+
+def test_padding_has_no_name(served, pictures):
+    outputs = ask(served, [path.read_bytes() for path in pictures])
+    padding = np.arange(16) >= outputs["counts"].numpy()[:, None]
+    assert padding.any()
+    np.testing.assert_array_equal(outputs["labels"] == -1, padding)
+    np.testing.assert_array_equal(outputs["names"] == b"", padding)
+
+
+def test_bad_file_is_named_by_its_row(served, pictures):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"row 1 \(6 bytes\) is neither"):
+        ask(served, [pictures[0].read_bytes(), b"GIF89a"])
+
+
+@pytest.mark.parametrize("count", [0, serving.MAX_BATCH + 1])
+def test_batch_past_the_limits(served, pictures, count):
+    message = f"limit of {serving.MAX_BATCH} pictures, but it holds {count}"
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        ask(served, [pictures[1].read_bytes()] * count)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+        served.signatures["serving_pixels"](images=np.zeros((count, 1, 1, 3), np.uint8))
+
+
+@pytest.mark.parametrize("height, width", [(0, 5), (1, serving.MAX_SIDE + 1)])
+def test_pixels_past_the_limits(served, height, width):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"is {width} x {height}, .* limit"):
+        served.signatures["serving_pixels"](images=np.zeros((1, height, width, 3), np.uint8))
+
+
+def test_no_file_is_decoded_until_all_are_within_the_limits(served, pictures):
+    png = pictures[1].read_bytes()
+    cut_short, vast = png[:50], png[:16] + struct.pack(">II", 50000, 40000) + png[24:]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="row 9 is 50000 x 40000"):
+        ask(served, [cut_short] * 9 + [vast])
+
+
+def test_signatures_are_fixed(detector, tmp_path):
+    with pytest.raises(ValueError, match="input_signature"):
+        detops.export(detector, tmp_path, input_signature=tf.TensorSpec([None, 8, 8, 3]))
+
+
+@pytest.mark.parametrize(
+    "content, message", [(None, "There is no model at"), (b"PK junk", "cannot be loaded")]
+)
+def test_command_reports_a_bad_model_in_one_line(tmp_path, capsys, content, message):
+    if content:
+        (tmp_path / "m.keras").write_bytes(content)
+    with pytest.raises(SystemExit, match="2"):
+        main(["export", str(tmp_path / "m.keras"), str(tmp_path / "out")])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line and "m.keras" in line
+    assert not (tmp_path / "out").exists()
