@@ -56,10 +56,16 @@ def _check_constant(name: str, value: Any, positive: bool) -> None:
 
 
 def default_kernels(has_image: bool) -> tuple[CRFKernel, ...]:
-    """The kernels that `dense_crf` takes by default; without an image, only the spatial one."""
-    smoothness = CRFKernel(spatial_std=3.0, weight=3.0)
-    appearance = CRFKernel(spatial_std=80.0, color_std=13.0, weight=10.0)
-    return (smoothness, appearance) if has_image else (smoothness,)
+    """The kernels that `dense_crf` takes by default, fitted to COCO photos of about 640 x 480.
+
+    The wide kernel with a negative weight discounts a label for being common nearby. Without it,
+    large regions swallow small ones.
+    """
+    smoothness = CRFKernel(spatial_std=2.9, weight=3.3)
+    if not has_image:
+        return smoothness, CRFKernel(spatial_std=30.4, weight=-1.1)
+    appearance = CRFKernel(spatial_std=22.5, color_std=7.2, weight=5.6)
+    return smoothness, appearance, CRFKernel(spatial_std=30.4, weight=-4.4)
 
 
 @op_function

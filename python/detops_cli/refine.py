@@ -1,0 +1,96 @@
+"""Pull a coarse mask onto a picture's edges with a dense CRF.
+
+MASK is a palette or grey PNG with a label in each pixel, or a .npy file of probabilities,
+(height, width, labels), or (height, width) for one object. A probability of 0 rules its label out.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("image", metavar="IMAGE", type=Path, help="the picture")
+    add("mask", metavar="MASK", type=Path, help="a PNG of labels, or a .npy of probabilities")
+    add(
+        "--out",
+        metavar="FILE",
+        type=Path,
+        required=True,
+        help="a .png for labels, in the mask's palette, or a .npy for probabilities",
+    )
+    add("--draw", metavar="FILE", type=Path, help="draw before and after, as a .png or a .jpg")
+    add("--unknown", metavar="LABEL", type=int, help="the label of pixels to fill in, often 255")
+    add(
+        "--confidence",
+        metavar="P",
+        type=float,
+        default=0.8,
+        help="how likely a pixel's label is right, against any one other (default: %(default)s)",
+    )
+    add("--resize", action="store_true", help="stretch a mask of another size over the picture")
+    add(
+        "--kernel",
+        metavar="WEIGHT,SPATIAL_STD[,COLOR_STD]",
+        type=_kernel,
+        action="append",
+        help="a kernel in place of the default ones; may be repeated",
+    )
+    add("--iterations", metavar="N", type=int, default=5, help="default: %(default)s")
+    add("--json", action="store_true", help="print JSON")
+
+
+def _kernel(text: str) -> dict[str, float]:
+    try:
+        numbers = [float(part) for part in text.split(",")]
+    except ValueError:
+        numbers = []
+    if len(numbers) not in (2, 3):
+        raise argparse.ArgumentTypeError(f"needs two or three numbers, but it is {text!r}")
+    return dict(zip(("weight", "spatial_std", "color_std"), numbers, strict=False))
+
+
+def _check(args: argparse.Namespace) -> None:
+    """Refuses what is wrong without reading a file, before TensorFlow loads."""
+    if not 0.5 < args.confidence < 1:
+        raise ValueError(f"--confidence must be above 0.5 and below 1, but it is {args.confidence}")
+    taken = {args.image.resolve(): "IMAGE", args.mask.resolve(): "MASK"}
+    for option, path, suffixes in (
+        ("--out", args.out, (".png", ".npy")),
+        ("--draw", args.draw, (".png", ".jpg", ".jpeg")),
+    ):
+        if path is None:
+            continue
+        if path.suffix.lower() not in suffixes:
+            raise ValueError(f"{option} must end in {' or '.join(suffixes)}, but it is {path}")
+        if (other := taken.setdefault(path.resolve(), option)) != option:
+            raise ValueError(f"{option} would overwrite {other}: {path}")
+
+
+def run(args: argparse.Namespace) -> None:
+    _check(args)
+    import detops
+    from detops.data import load_picture
+    from detops_cli import mask_files, refinement
+
+    kernels = args.kernel and [detops.CRFKernel(**fields) for fields in args.kernel]
+    picture = load_picture(args.image)
+    mask = mask_files.read(args.mask, args.unknown, picture.shape[:2], args.resize)
+    refined = refinement.refine(mask, picture, kernels, args.iterations, args.confidence)
+    mask_files.write(args.out, refined)
+    if args.draw:
+        mask_files.draw(args.draw, picture, mask, refined)
+
+    before, after = mask.labels(), refined.labels()
+    facts = {
+        "out": str(args.out),
+        "labels": mask.names.tolist(),
+        "pixels": after.size,
+        "changed": int(((before != after) & (before >= 0)).sum()),
+        "filled": int((before < 0).sum()),
+    }
+    summary = (
+        "Wrote {out}: of {pixels:,} pixels, {changed:,} changed and {filled:,} were filled in."
+    )
+    print(json.dumps(facts) if args.json else summary.format(**facts))
