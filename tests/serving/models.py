@@ -20,7 +20,7 @@ def shaken(model):
 
 def detector(kind, class_names, **options):
     keras.utils.set_random_seed(0)
-    backbone = ResNet(10, stages=2, width=4, deformable=True)
+    backbone = ResNet(10, stages=2, width=4)
     sizes = {"image_size": (32, 48), "anchor_sizes": [(12, 12), (16, 24)], "head_width": 4}
     return shaken(kind(class_names, backbone=backbone, max_detections=16, **sizes, **options))
 
@@ -67,7 +67,10 @@ def every_layer():
         "loss": layers.MultiBoxLoss()(targets, rois, x["logits"]),
         "assigned": layers.TargetAssign()(x["codes"], x["labels"], targets[-1])[0],
         "filtered": layers.PermutohedralFilter()(features, features),
-        "refined": layers.DenseCRF(kernels, iterations=1)(features, features),
+        "smoothed": layers.DenseCRF([CRFKernel(2.0)], iterations=2, learn_compatibility=False)(
+            features
+        ),
+        "refined": layers.DenseCRF(kernels, iterations=1, learn_widths=True)(features, features),
     }
     return shaken(keras.Model(x, outputs))
 

@@ -7,6 +7,7 @@ to use instead, such as one with an older TensorFlow.
 import os
 import pickle
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -56,10 +57,13 @@ def every_layer():
 def answers(portable, native, pictures, every_layer, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     files = [{"images": np.array([path.read_bytes() for path in pictures], object)}]
+    # The server tries this one anyway, and optimising its graph twice takes long.
+    with mock.patch("detops.serving.exporting._answered_requests", return_value={}):
+        layers = detops.export(every_layer, folder)
     jobs = {
         "portable": (str(portable), files),
         "native": (str(native), files),
-        "layers": (str(detops.export(every_layer, folder, warmup=BATCHES[1])), BATCHES),
+        "layers": (str(layers), BATCHES),
         "ramp": (str(detops.export(models.max_pooling(), folder)), [models.RAMP]),
     }
     (folder / "exchange").write_bytes(pickle.dumps(jobs))

@@ -1,0 +1,46 @@
+"""Model files that were saved earlier still load, and give what they gave."""
+
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+import detops
+from detops.portable import FORMS
+from detops.serving.graph_file import foreign_ops
+from tests.calls import assert_results_close
+from tests.serving.stored import SETS
+
+each_set = pytest.mark.parametrize("folder", SETS, ids=lambda folder: folder.name)
+
+
+def assert_same_outputs(folder, run):
+    got, want = run(dict(np.load(folder / "inputs.npz"))), dict(np.load(folder / "outputs.npz"))
+    assert got.keys() == want.keys()
+    assert_results_close(got, want, 1e-5)
+
+
+@each_set
+def test_keras_file(folder):
+    assert_same_outputs(folder, keras.saving.load_model(folder / "model.keras"))
+
+
+@each_set
+def test_native_saved_model(folder, tmp_path):
+    shutil.unpack_archive(folder / "native.zip", tmp_path)
+    loaded = tf.saved_model.load(str(tmp_path))
+    assert_same_outputs(folder, lambda inputs: loaded.signatures["serving_default"](**inputs))
+
+
+def test_every_layer_and_forward_op_is_in_a_stored_model(tmp_path):
+    layers, ops = set(), set()
+    for folder in SETS:
+        layers |= {type(x).__name__ for x in keras.saving.load_model(folder / "model.keras").layers}
+        shutil.unpack_archive(folder / "native.zip", tmp_path)
+        saved = SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
+        ops |= foreign_ops(saved.meta_graphs[0].graph_def)
+    assert layers >= set(detops.layers.__all__)
+    assert ops == {f"Detops{op}" for op in FORMS}
