@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
             functools.partial(_small, kind),
             dataset,
             out / name,
-            training.Recipe(epochs=EPOCHS, learning_rate=2e-3),
+            training.Recipe(epochs=EPOCHS, batch_size=8, learning_rate=2e-3),
             validation=validation,
             overwrite=True,
         )

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--epochs", metavar="N", type=_at_least(1), help="default: 12 to 100, by the dataset's size"
     )
-    add("--batch-size", metavar="N", type=_at_least(1), help="over all devices (default: 8)")
+    add("--batch-size", metavar="N", type=_at_least(1), help="over all devices (default: 4)")
     add("--learning-rate", metavar="RATE", type=_rate, help="default: 0.001")
     add("--flip", choices=FLIPS, default=FLIPS[0], help="how to mirror (default: %(default)s)")
     add("--seed", metavar="N", type=_at_least(0), help="default: 0")

@@ -94,7 +94,7 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
 
 
 def test_the_default_epochs_follow_the_datasets_size():
-    assert [Recipe().epochs_for(n) for n in (5, 300, 100_000)] == [100, 20, 12]
+    assert [Recipe().epochs_for(n) for n in (5, 175, 100_000)] == [100, 20, 12]
     assert Recipe(epochs=3).epochs_for(300) == 3
 
 

@@ -9,7 +9,7 @@ from detops.data import Augmentation
 from detops.ops.arguments import integer, number
 
 # Fine-tuning needs about this many pictures shown, however few of them are different.
-PICTURES_TO_SHOW = 6000
+PICTURES_TO_SHOW = 3500
 FEWEST_EPOCHS, MOST_EPOCHS = 12, 100
 WARM_UP_SHARE, LONGEST_WARM_UP = 0.06, 500
 
@@ -19,7 +19,7 @@ class Recipe:
     """The settings of a training run: Adam, with a warm-up and then a cosine decay to zero.
 
     Attributes:
-        epochs: Passes over the dataset. None takes enough to show 6,000 pictures, from 12 to 100.
+        epochs: Passes over the dataset. None takes enough to show 3,500 pictures, from 12 to 100.
         batch_size: Pictures in a step, over all devices together.
         learning_rate: The rate at the end of the warm-up.
         augmentation: How the pictures vary, or None.
@@ -27,7 +27,7 @@ class Recipe:
     """
 
     epochs: int | None = None
-    batch_size: int = 8
+    batch_size: int = 4
     learning_rate: float = 1e-3
     augmentation: Augmentation | None = field(default_factory=Augmentation)
     seed: int = 0
