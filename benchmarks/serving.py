@@ -72,7 +72,11 @@ JOBS: dict[str, tuple[str, Callable[[], Job]]] = {
 @contextlib.contextmanager
 def serve(folder: Path, inputs: workloads.Arrays) -> Iterator[Callable[[], workloads.Arrays]]:
     """Yields a function that sends `inputs` to the SavedModel in `folder`."""
-    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+    config = tf.compat.v1.ConfigProto(
+        device_count={"GPU": 0},
+        intra_op_parallelism_threads=tf.config.threading.get_intra_op_parallelism_threads(),
+        inter_op_parallelism_threads=tf.config.threading.get_inter_op_parallelism_threads(),
+    )
     with tf.compat.v1.Session(graph=tf.Graph(), config=config) as session:
         loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
         signature = loaded.signature_def["serving_default"]
@@ -81,7 +85,7 @@ def serve(folder: Path, inputs: workloads.Arrays) -> Iterator[Callable[[], workl
         yield lambda: session.run(outputs, feeds)
 
 
-def measure(job: Job, rounds: int) -> dict[str, float]:
+def measure(job: Job, rounds: int, clock: Callable[[], float]) -> dict[str, float]:
     """Each form's milliseconds for one request."""
     model, inputs = job
     with tempfile.TemporaryDirectory() as base, contextlib.ExitStack() as stack:
@@ -101,24 +105,36 @@ def measure(job: Job, rounds: int) -> dict[str, float]:
         times: dict[str, list[float]] = {form: [] for form in FORMS}
         for form in FORMS * rounds:
             for _ in range(CALLS_PER_TURN):
-                start = time.perf_counter()
+                start = clock()
                 asks[form]()
-                times[form].append(1000 * (time.perf_counter() - start))
+                times[form].append(1000 * (clock() - start))
     return {form: statistics.median(times[form]) for form in FORMS}
 
 
 def main() -> int:
-    args = argument_parser("benchmarks.serving", __doc__, JOBS).parse_args()
+    parser = argument_parser("benchmarks.serving", __doc__, JOBS)
+    parser.add_argument(
+        "--one-core",
+        action="store_true",
+        help="use one thread and count its CPU time, which other programs disturb less",
+    )
+    args = parser.parse_args()
+    if args.one_core:
+        tf.config.threading.set_intra_op_parallelism_threads(1)
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+    clock = time.process_time if args.one_core else time.perf_counter
     tf.get_logger().setLevel("ERROR")  # It calls loading into a session deprecated.
     rows = {}
     for title, make in map(JOBS.__getitem__, args.only):
         progress(title)
-        rows[title] = measure(make(), args.rounds)
+        rows[title] = measure(make(), args.rounds, clock)
     cells = (
         [title, *map(format_time, ms.values()), f"{ms['portable'] / ms['native']:.1f}x"]
         for title, ms in rows.items()
     )
     setup = describe_cpu() | {"tensorflow": tf.__version__, "isa": detops.build_info()["isa"]}
+    if args.one_core:
+        setup["cores"] = "1, by CPU time"
     print(markdown_table(["Model", "Native, ms", "Portable, ms", "Ratio"], cells), end="\n\n")
     print(*(f"- {key}: {value}" for key, value in setup.items()), sep="\n")
     if args.json:
