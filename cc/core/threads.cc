@@ -1,5 +1,7 @@
 #include "cc/core/threads.h"
 
+#include <sys/mman.h>
+
 #include <atomic>
 #include <cfenv>
 #include <chrono>
@@ -16,7 +18,7 @@ namespace {
 
 constexpr double kCostOfWaking = 1 << 16;
 constexpr int64_t kTasksPerThread = 8;
-constexpr size_t kCacheLine = 64;
+constexpr size_t kCacheLine = 64, kHugePage = 2 << 20;
 
 // Shared with helper threads, which may start after the caller has returned. They then find no
 // task left, and never touch `task_`.
@@ -118,10 +120,17 @@ Cpu Cpu::For(double cost) const {
 
 void* AllocateScratch(int64_t count, size_t element_size) {
   const double bytes = TotalCost(count, static_cast<int64_t>(element_size));
+  const bool large = bytes >= 2 * kHugePage;
   void* memory = nullptr;
-  if (bytes > 0x1p46 || posix_memalign(&memory, kCacheLine, static_cast<size_t>(bytes)) != 0) {
+  if (bytes > 0x1p46 ||
+      posix_memalign(&memory, large ? kHugePage : kCacheLine, static_cast<size_t>(bytes)) != 0) {
     OutOfMemory(bytes);
   }
+#ifdef MADV_HUGEPAGE
+  // The allocator maps large blocks afresh on each call, and faulting them in by small pages can
+  // take longer than the kernel's work.
+  if (large) madvise(memory, static_cast<size_t>(bytes), MADV_HUGEPAGE);
+#endif
   return memory;
 }
 

@@ -87,8 +87,7 @@ void Run(const Cpu& cpu, const DeformSampleGrad& op, const DeformSampleGrad::Arg
           const auto sample = geometry.Masked(pixels[position], group, tap);
           if (!tile.Meets(sample.ys.cells())) continue;
           const int64_t row = (position * geometry.taps + tap) * channels;
-          grad.Prefetch(row + 4 * channels, tile.channels);
-          Spread(tile, sample, grad, row);
+          Spread(tile, sample, grad, row, row + 4 * channels);
         }
       }
     });

@@ -11,35 +11,45 @@ namespace detops {
 namespace {
 
 constexpr int64_t kMaxSlices = 32, kLeastSlice = 1024;
+// Anchors that follow each other mostly lie together, so a truth can skip whole runs of them.
+constexpr int64_t kRun = 64, kVectorsPerRun = kRun / kBoxLanes;
 
-template <typename R>
-BoxList ListAnchors(const R* corners, int64_t count) {
-  BoxList anchors(count);
-  for (int64_t anchor = 0; anchor < count; ++anchor) {
-    const Box<float> box = BoxAt(corners + 4 * anchor);
-    if (!IsFinite(box)) {
-      Refuse("`anchors` row ", anchor, " must be finite, but it is ",
-             Listed<R>{corners + 4 * anchor, 4}, ".");
+struct Anchors {
+  template <typename R>
+  Anchors(const R* corners, int64_t count) : boxes(RoundUp(count, kRun)) {
+    for (int64_t anchor = 0; anchor < count; ++anchor) {
+      const Box<float> box = BoxAt(corners + 4 * anchor);
+      if (!IsFinite(box)) {
+        Refuse("`anchors` row ", anchor, " must be finite, but it is ",
+               Listed<R>{corners + 4 * anchor, 4}, ".");
+      }
+      boxes.Set(anchor, box);
+      if (anchor % kRun == 0) hulls.push_back(box);
+      Box<float>& hull = hulls.back();
+      hull = {Min(hull.x1, box.x1), Min(hull.y1, box.y1), Max(hull.x2, box.x2),
+              Max(hull.y2, box.y2)};
     }
-    anchors.Set(anchor, box);
+    for (int64_t anchor = count; anchor % kRun != 0; ++anchor) boxes.Set(anchor, {});
   }
-  return anchors;
-}
+
+  BoxList boxes;
+  std::vector<Box<float>> hulls;  // of each run
+};
 
 template <typename T>
 class ImageTargets {
  public:
   ImageTargets(const MultiBoxTarget& op, const MultiBoxTarget::Args<T>& args,
-               const BoxList& anchors, int64_t image)
+               const Anchors& anchors, int64_t image)
       : op_(op),
         args_(args),
         anchors_(anchors),
         image_(image),
         count_(args.anchors.shape[1]),
-        slice_size_(RoundUp(Max(kLeastSlice, CeilDiv(count_, kMaxSlices)), kBoxLanes)),
+        slice_size_(RoundUp(Max(kLeastSlice, CeilDiv(count_, kMaxSlices)), kRun)),
         slices_(CeilDiv(count_, slice_size_)),
-        best_ious_(CeilDiv(count_, kBoxLanes)),
-        best_truths_(CeilDiv(count_, kBoxLanes)),
+        best_ious_(CeilDiv(count_, kRun) * kVectorsPerRun),
+        best_truths_(CeilDiv(count_, kRun) * kVectorsPerRun),
         miner_(args.logits, image, op.mines() ? count_ : 0),
         matches_(&args.matches[image * count_]) {
     ListTruths();
@@ -79,32 +89,36 @@ class ImageTargets {
 
   void Compare(int64_t slice) {
     const Range anchors = Slice(slice);
-    const int64_t begin = anchors.begin / kBoxLanes, end = CeilDiv(anchors.end, kBoxLanes);
+    const int64_t begin = anchors.begin / kBoxLanes, end = RoundUp(anchors.end, kRun) / kBoxLanes;
     Vec<float>* best_ious = best_ious_.data();
     Vec<int32_t>* best_truths = best_truths_.data();
-    const Boxes* boxes = &anchors_.Vector(0);
+    const Boxes* boxes = &anchors_.boxes.Vector(0);
+    const Box<float>* hulls = anchors_.hulls.data();
     std::fill(best_ious + begin, best_ious + end, Vec<float>{});
     std::fill(best_truths + begin, best_truths + end, Vec<int32_t>{});
     std::fill(matches_ + anchors.begin, matches_ + anchors.end, -1);
 
     for (size_t t = 0; t < truths_.size(); ++t) {
-      const Boxes truth = Repeated(truths_[t].box);
+      const Box<float> box = truths_[t].box;
+      const Boxes truth = Repeated(box);
       const Vec<int32_t> row = Broadcast(truths_[t].row);
       Vec<float> top_iou{};
       Vec<int32_t> top_vector{};
-      for (int64_t v = begin; v < end; ++v) {
-        if (!Any(Intersection(boxes[v], truth) > 0)) continue;
-        const Vec<float> iou = Iou(boxes[v], truth);
-        best_truths[v] = iou > best_ious[v] ? row : best_truths[v];
-        best_ious[v] = Max(iou, best_ious[v]);
-        top_vector = iou > top_iou ? Broadcast(static_cast<int32_t>(v)) : top_vector;
-        top_iou = Max(iou, top_iou);
+      for (int64_t run = begin; run < end; run += kVectorsPerRun) {
+        if (!(Intersection(hulls[run / kVectorsPerRun], box) > 0)) continue;
+        for (int64_t v = run; v < run + kVectorsPerRun; ++v) {
+          const Vec<float> iou = Iou(boxes[v], truth);
+          best_truths[v] = iou > best_ious[v] ? row : best_truths[v];
+          best_ious[v] = Max(iou, best_ious[v]);
+          top_vector = iou > top_iou ? Broadcast(static_cast<int32_t>(v)) : top_vector;
+          top_iou = Max(iou, top_iou);
+        }
       }
-      uint64_t& bid = bids_[t * slices_ + slice];
+      uint64_t bid = 0;
       for (int lane = 0; lane < kBoxLanes; ++lane) {
-        if (top_iou[lane] > 0)
-          bid = Max(bid, Bid(top_iou[lane], top_vector[lane] * kBoxLanes + lane));
+        bid = Max(bid, Bid(top_iou[lane], top_vector[lane] * kBoxLanes + lane));
       }
+      bids_[t * slices_ + slice] = ScoreOf(bid) > 0 ? bid : 0;
     }
     if (op_.mines()) miner_.Estimate(anchors);
   }
@@ -187,7 +201,7 @@ class ImageTargets {
 
   const MultiBoxTarget& op_;
   const MultiBoxTarget::Args<T>& args_;
-  const BoxList& anchors_;
+  const Anchors& anchors_;
   const int64_t image_, count_, slice_size_, slices_;
   const Buffer<Vec<float>> best_ious_;
   const Buffer<Vec<int32_t>> best_truths_;
@@ -201,9 +215,9 @@ template <typename T>
 void Run(const Cpu& cpu, const MultiBoxTarget& op, const MultiBoxTarget::Args<T>& args) {
   const int64_t count = args.anchors.shape[1];
   const bool shared = args.anchors.shape[0] == 1;
-  const BoxList shared_anchors = ListAnchors(args.anchors.data, shared ? count : 0);
+  const Anchors shared_anchors(args.anchors.data, shared ? count : 0);
   cpu.ForParts(args.boxes.shape[0], 64 * count, [&](const Cpu& inner, int64_t image) {
-    const BoxList own_anchors = ListAnchors(AnchorsOf(args, image), shared ? 0 : count);
+    const Anchors own_anchors(AnchorsOf(args, image), shared ? 0 : count);
     ImageTargets<T>(op, args, shared ? shared_anchors : own_anchors, image).Write(inner);
   });
 }

@@ -46,10 +46,11 @@ class Windows : public MaxPoolGeometry {
         for (int32_t col = 0; col < cols; ++col) bins.push_back({roi, row, col});
       }
     }
-    SortByPlace(bins, height, width, channels, [&](const Bin& bin) {
-      const Window window = WindowOf(image, bin);
-      return Cell{window.ys.begin, window.xs.begin};
-    });
+    SortByPlace(bins, static_cast<int64_t>(bins.size()), height, width, channels,
+                [&](const Bin& bin) {
+                  const Window window = WindowOf(image, bin);
+                  return Cell{window.ys.begin, window.xs.begin};
+                });
     return bins;
   }
 
@@ -98,29 +99,36 @@ template <typename T, typename R = Real<T>>
   return best;
 }
 
-// The CPU's max instruction drops NaN. A running sum notices one at less cost than a comparison,
-// and then, or after infinities of both signs, the exact way is taken.
-template <typename T, int kVectors>
-DETOPS_INLINE Strip<Real<T>, kVectors> Maximum(const Reader<T>& features, const Window& window,
-                                               Channels<kVectors> channels) {
-  using R = Real<T>;
-  Strip<R, kVectors> best;
+// The CPU's max instruction drops NaN, so this only notices one. It returns false then, and for a
+// window so near the tensor's end that whole vectors would overrun it.
+template <typename T, int kVectors, typename R = Real<T>>
+DETOPS_INLINE bool QuickMaximum(const Reader<T>& features, const Window& window,
+                                Channels<kVectors> channels, Strip<R, kVectors>& best) {
   for (int v = 0; v < kVectors; ++v) best[v] = Broadcast<R>(-INFINITY);
-  Vec<R> sums[4] = {};
+  if (!features.IsDirect(window.plane.At(window.ys.end - 1, window.xs.end - 1) + channels.first))
+    return false;
+  Vec<IntLike<R>> spoiled{};
   for (int64_t y = window.ys.begin; y < window.ys.end; ++y) {
     for (int64_t x = window.xs.begin; x < window.xs.end; ++x) {
-      const auto values = features.Read(window.plane.At(y, x), channels);
-      for (int v = 0; v < kVectors; ++v) {
-        best[v] = Max(values[v], best[v]);
-        sums[v % 4] += values[v];
+      const StripAt<T> cell = features.Direct(window.plane.At(y, x), channels);
+      for (int v = 0; v < kVectors; v += 2) {
+        const int other = Min(v + 1, kVectors - 1);
+        spoiled |= EitherIsNan(cell[v], cell[other]);
+        best[v] = Max(cell[v], best[v]);
+        if (other > v) best[other] = Max(cell[other], best[other]);
       }
     }
   }
-  const Vec<R> sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  if (__builtin_expect(Any(sum != sum), 0)) {
-    for (int v = 0; v < kVectors; ++v) {
-      best[v] = Argmax(features, window, channels.first + v * kLanes<R>).values;
-    }
+  return __builtin_expect(!Any(spoiled), 1);
+}
+
+template <typename T, int kVectors, typename R = Real<T>>
+DETOPS_INLINE Strip<R, kVectors> Maximum(const Reader<T>& features, const Window& window,
+                                         Channels<kVectors> channels) {
+  Strip<R, kVectors> best;
+  if (QuickMaximum(features, window, channels, best)) return best;
+  for (int v = 0; v < kVectors; ++v) {
+    best[v] = Argmax(features, window, channels.first + v * kLanes<R>).values;
   }
   return best;
 }
@@ -174,24 +182,46 @@ void Run(const Cpu& cpu, const RoiMaxPoolSelect& op, const RoiMaxPoolSelect::Arg
   });
 }
 
-// Adds `grad` to the first cell that holds each maximum. A second walk over the window costs less
-// than remembering places and then adding a lane at a time.
+// Adds the row of `grad` that starts at `row` to the maxima's cells, a lane at a time.
+template <typename T, typename R>
+[[gnu::noinline]] void AddAtArgmax(const Tile<R>& tile, const Reader<T>& features,
+                                   const Window& window, Range channels, const Reader<T>& grad,
+                                   int64_t row) {
+  for (int64_t first = channels.begin; first < channels.end; first += kLanes<R>) {
+    const auto cells = Argmax(features, window, first).cells;
+    const Vec<R> terms = grad.Vector(row + first);
+    for (int lane = 0; lane < kLanes<R>; ++lane) {
+      const int64_t y = cells[lane] / tile.width, x = cells[lane] % tile.width;
+      if (tile.Holds(y)) *tile.At(y, x, first + lane) += terms[lane];
+    }
+  }
+}
+
+// The same for a strip. A second walk over the window, which finds the first cell that holds each
+// maximum, costs less than remembering places and then adding a lane at a time.
 template <typename T, typename R, int kVectors>
-DETOPS_INLINE void AddAtMaxima(Tile<R> tile, const Reader<T>& features, const Window& window,
-                               Channels<kVectors> channels, Strip<R, kVectors> grad) {
-  const Strip<R, kVectors> best = Maximum(features, window, channels);
-  for (int64_t y = window.ys.begin; y < Min(window.ys.end, tile.rows.end); ++y) {
+DETOPS_INLINE void AddAtMaxima(const Tile<R>& tile, const Reader<T>& features, const Window& window,
+                               Channels<kVectors> channels, const Reader<T>& grad, int64_t row) {
+  Strip<R, kVectors> best;
+  if (!QuickMaximum(features, window, channels, best)) {
+    return AddAtArgmax(tile, features, window, channels.range(), grad, row);
+  }
+  Strip<R, kVectors> unspent = grad.Read(row, channels);
+  const Tile<R> own = tile;  // A copy, which the stores below cannot alias.
+  for (int64_t y = window.ys.begin; y < Min(window.ys.end, own.rows.end); ++y) {
     for (int64_t x = window.xs.begin; x < window.xs.end; ++x) {
-      const auto values = features.Read(window.plane.At(y, x), channels);
-      Strip<R, kVectors> terms;
-      for (int v = 0; v < kVectors; ++v) {
-        const auto holds = (values[v] == best[v]) | (values[v] != values[v]);
-        terms[v] = Where(holds, grad[v]);
-        grad[v] = Where(~holds, grad[v]);
+      const StripAt<T> cell = features.Direct(window.plane.At(y, x), channels);
+      if (__builtin_expect(y < own.rows.begin, 0)) {
+        for (int v = 0; v < kVectors; ++v) unspent[v] = Where(cell[v] != best[v], unspent[v]);
+        continue;
       }
-      if (y < tile.rows.begin) continue;
-      R* sum = tile.At(y, x, channels.first);
-      for (int v = 0; v < kVectors; ++v, sum += kLanes<R>) Store(sum, Load(sum) + terms[v]);
+      R* sum = own.At(y, x, channels.first);
+      for (int v = 0; v < kVectors; ++v, sum += kLanes<R>) {
+        const auto holds = cell[v] == best[v];
+        const Vec<R> term = Where(holds, unspent[v]);
+        Store(sum, Load(sum) + term);
+        unspent[v] = Where(~holds, unspent[v]);
+      }
     }
   }
 }
@@ -213,8 +243,8 @@ void Run(const Cpu& cpu, const RoiMaxPoolGrad& op, const RoiMaxPoolGrad::Args<T>
         const int64_t next_row = windows.RowOf(bins[Min(n + 2, bins.size() - 1)]);
         // Four vectors each of maxima, gradients and values fill the registers.
         ForEachStrip<R, 4>(tile.channels, [&](auto strip) __attribute__((always_inline)) {
-          grad.Prefetch(next_row, {strip.first, strip.first + strip.count});
-          AddAtMaxima(tile, features, window, strip, grad.Read(row, strip));
+          grad.Prefetch(next_row, strip.range());
+          AddAtMaxima(tile, features, window, strip, grad, row);
         });
       }
     });

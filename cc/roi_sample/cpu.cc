@@ -7,6 +7,13 @@
 namespace detops {
 namespace {
 
+// What a kernel needs of a bin: its number (SampleGeometry::Index) and its taps.
+template <typename R>
+struct Visit {
+  int64_t index;
+  Footprint<Taps<R>> footprint;
+};
+
 // The taps of every bin, found once for all channels.
 template <typename R>
 class Bins : public SampleGeometry<R> {
@@ -24,35 +31,34 @@ class Bins : public SampleGeometry<R> {
     });
   }
 
-  // The bins of the image's ROIs that read `plane`, in the best order for the cache.
-  std::vector<Bin> Reading(int64_t image, int64_t plane) const {
+  // The bins of the image's ROIs that read `band` of `plane`, in the best order for the cache. Bins
+  // that read nothing count as lying in the first row.
+  std::vector<Visit<R>> Reading(int64_t image, int64_t plane, Range band) const {
     const auto group = static_cast<int32_t>(plane % this->groups());
     const auto offset_class = static_cast<int32_t>(plane / this->groups());
     const Range rows = BinsOf(group / this->group_cols, this->rows, this->group_rows);
     const Range cols = BinsOf(group % this->group_cols, this->cols, this->group_cols);
-    std::vector<Bin> bins;
-    bins.reserve(rois_of[image].size() * rows.size() * cols.size());
+    std::vector<Visit<R>> visits;
+    const auto all = static_cast<int64_t>(rois_of[image].size()) * rows.size() * cols.size();
+    visits.reserve(all);
     for (int64_t roi : rois_of[image]) {
+      const Lists& lists = lists_[roi];
       for (auto row = static_cast<int32_t>(rows.begin); row < rows.end; ++row) {
         for (auto col = static_cast<int32_t>(cols.begin); col < cols.end; ++col) {
-          bins.push_back({roi, row, col, offset_class});
+          const Bin bin = {roi, row, col, offset_class};
+          const Taps<R> ys = lists[this->ListOf(bin, kY)], xs = lists[this->ListOf(bin, kX)];
+          if (ys.cells().begin >= band.end || Max<int64_t>(ys.cells().end, 1) <= band.begin)
+            continue;
+          __builtin_prefetch(xs.last);
+          visits.push_back({this->Index(bin), {ys, xs}});
         }
       }
     }
-    SortByPlace(bins, this->height, this->width, this->depth, [&](const Bin& bin) {
-      const auto [ys, xs] = FootprintOf(bin);
-      return Cell{ys.cells().begin, xs.cells().begin};
+    SortByPlace(visits, all, this->height, this->width, this->depth, [](const Visit<R>& visit) {
+      return Cell{visit.footprint.ys.cells().begin, visit.footprint.xs.cells().begin};
     });
-    return bins;
+    return visits;
   }
-
-  DETOPS_INLINE Footprint<Taps<R>> FootprintOf(const Bin& bin) const {
-    const Lists& lists = lists_[bin.roi];
-    return {lists[this->ListOf(bin, kY)], lists[this->ListOf(bin, kX)]};
-  }
-
-  // Where the bin's channels lie in the pooled tensor.
-  DETOPS_INLINE int64_t RowOf(const Bin& bin) const { return this->Index(bin) * this->depth; }
 
   int64_t cost_per_plane() const { return CeilDiv(cost_per_image(), this->planes()); }
   int64_t cost_per_roi() const { return 8 * this->bins_per_roi() * RoundUp(this->depth, 8); }
@@ -120,7 +126,7 @@ class Bins : public SampleGeometry<R> {
   std::vector<Lists> lists_;
 };
 
-// Calls task(planes, plane, first bin, end) until every bin of every ROI that is not padding has
+// Calls task(planes, plane, first visit, end) until every bin of every ROI that is not padding has
 // had its turn. It goes plane by plane, so that each stays in cache.
 template <typename T, typename Task>
 void ReadBins(const Cpu& cpu, const Bins<Real<T>>& bins, const T* features, Task task) {
@@ -134,7 +140,7 @@ void ReadBins(const Cpu& cpu, const Bins<Real<T>>& bins, const T* features, Task
 
     image_cpu.ForParts(
         bins.planes(), bins.cost_per_plane(), [&](const Cpu& plane_cpu, int64_t index) {
-          const std::vector<Bin> order = bins.Reading(image, index);
+          const auto order = bins.Reading(image, index, {0, bins.height});
           const Plane plane = bins.PlaneAt(index);
           const auto count = static_cast<int64_t>(order.size());
           // Where the bins will read most of a small plane, one sweep fetches it faster than they
@@ -155,11 +161,11 @@ void Run(const Cpu& cpu, const RoiSample& op, const RoiSample::Args<T>& args) {
   const int64_t roi_size = bins.bins_per_roi() * bins.depth;
   for (int64_t roi : bins.rois_of[-1]) std::fill_n(&args.pooled[roi * roi_size], roi_size, T{});
   ReadBins(cpu, bins, args.features.data,
-           [&](const Reader<T>& planes, Plane plane, const Bin* bin, const Bin* end) {
+           [&](const Reader<T>& planes, Plane plane, const Visit<R>* bin, const Visit<R>* end) {
              const Writer<T> pooled(args.pooled, bins.depth);
              for (; bin < end; ++bin) {
-               Gather(planes, plane, bins.FootprintOf(*bin), {0, bins.depth}, pooled,
-                      bins.RowOf(*bin));
+               Gather(planes, plane, bin->footprint, {0, bins.depth}, pooled,
+                      bin->index * bins.depth);
              }
            });
 }
@@ -176,22 +182,19 @@ void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& 
     const Buffer<T> repacked(bins.repacked() ? bins.planes() * bins.plane_size() : 0);
     T* planes = bins.repacked() ? repacked.data() : map;
 
-    image_cpu.ForParts(bins.planes(), bins.cost_per_plane(),
-                       [&](const Cpu& plane_cpu, int64_t plane) {
-                         const std::vector<Bin> order = bins.Reading(image, plane);
-                         const MapToSum<T> target = {planes + plane * bins.plane_size(),
-                                                     bins.height, bins.width, bins.stride};
-                         // The planes' padding is summed too, and then ignored.
-                         SumTiles(plane_cpu, target, {0, bins.stride}, [&](const Tile<R>& tile) {
-                           for (size_t n = 0; n < order.size(); ++n) {
-                             const Footprint<Taps<R>> footprint = bins.FootprintOf(order[n]);
-                             if (!tile.Meets(footprint.ys.cells())) continue;
-                             grad.Prefetch(bins.RowOf(order[Min(n + look_ahead, order.size() - 1)]),
-                                           tile.channels);
-                             Spread(tile, footprint, grad, bins.RowOf(order[n]));
-                           }
-                         });
-                       });
+    const auto sum_plane = [&](const Cpu& plane_cpu, int64_t plane) {
+      const MapToSum<T> target = {planes + plane * bins.plane_size(), bins.height, bins.width,
+                                  bins.stride};
+      // The planes' padding is summed too, and then ignored.
+      SumTiles(plane_cpu, target, {0, bins.stride}, [&](const Tile<R>& tile) {
+        const auto order = bins.Reading(image, plane, tile.rows);
+        for (size_t n = 0; n < order.size(); ++n) {
+          const int64_t later = order[Min(n + look_ahead, order.size() - 1)].index;
+          Spread(tile, order[n].footprint, grad, order[n].index * bins.depth, later * bins.depth);
+        }
+      });
+    };
+    image_cpu.ForParts(bins.planes(), bins.cost_per_plane(), sum_plane);
     if (bins.repacked()) Unpack(image_cpu, bins, planes, map);
   });
 }
@@ -208,11 +211,11 @@ void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
   // Bins in different planes can share an offset, so their terms are added up afterwards.
   std::vector<std::array<R, kDerivatives>> terms(bins.rois.count() * bins.bins_per_roi());
   ReadBins(cpu, bins, args.features.data,
-           [&](const Reader<T>& planes, Plane plane, const Bin* bin, const Bin* end) {
+           [&](const Reader<T>& planes, Plane plane, const Visit<R>* bin, const Visit<R>* end) {
              for (; bin < end; ++bin) {
-               if (end - bin > 8) grad.Prefetch(bins.RowOf(bin[8]), {0, bins.depth});
-               terms[bins.Index(*bin)] = Differentiate(planes, plane, bins.FootprintOf(*bin),
-                                                       {0, bins.depth}, grad, bins.RowOf(*bin));
+               if (end - bin > 8) grad.Prefetch(bin[8].index * bins.depth, {0, bins.depth});
+               terms[bin->index] = Differentiate(planes, plane, bin->footprint, {0, bins.depth},
+                                                 grad, bin->index * bins.depth);
              }
            });
   cpu.ForRanges(bins.rois.count(), 16 * bins.bins_per_roi(), [&](int64_t begin, int64_t end) {

@@ -22,6 +22,8 @@ struct Channels {
   static constexpr int kVectors = kCount;
 
   int64_t first, count;
+
+  DETOPS_INLINE Range range() const { return {first, first + count}; }
 };
 
 // Calls body(Channels<n>) on strips of at most kMost vectors that together cover `range`.
@@ -33,6 +35,16 @@ DETOPS_INLINE void ForEachStrip(Range range, Body&& body) {
   }
   if constexpr (kMost > 1) ForEachStrip<R, (kMost > 4 ? 4 : kMost - 1)>(range, body);
 }
+
+// A strip that is still in memory. Loading each vector where it is used leaves registers for sums.
+template <typename T>
+struct StripAt {
+  const T* first;
+
+  DETOPS_INLINE Vec<Real<T>> operator[](int index) const {
+    return Load(first + index * kLanes<Real<T>>);
+  }
+};
 
 // Reads whole vectors from a tensor whatever its channel count. Lanes past the wanted channels
 // hold the elements that follow; near the tensor's end they come from a padded copy.
@@ -47,11 +59,19 @@ class Reader {
 
   DETOPS_INLINE Vec<Real<T>> Vector(int64_t offset) const { return Load(At(offset)); }
 
+  // Whether a strip at `offset`, and so any before it, can be read where it lies.
+  DETOPS_INLINE bool IsDirect(int64_t offset) const { return offset < direct_; }
+
+  template <int kVectors>
+  DETOPS_INLINE StripAt<T> Direct(int64_t row, Channels<kVectors> channels) const {
+    return {data_ + row + channels.first};
+  }
+
   template <int kVectors>
   DETOPS_INLINE Strip<Real<T>, kVectors> Read(int64_t row, Channels<kVectors> channels) const {
-    const T* source = At(row + channels.first);
+    const StripAt<T> source = {At(row + channels.first)};
     Strip<Real<T>, kVectors> strip;
-    for (int v = 0; v < kVectors; ++v) strip[v] = Load(source + v * kLanes<Real<T>>);
+    for (int v = 0; v < kVectors; ++v) strip[v] = source[v];
     return strip;
   }
 
@@ -67,7 +87,7 @@ class Reader {
   static constexpr int64_t kReach = kMaxStripVectors * kLanes<Real<T>>;
 
   DETOPS_INLINE const T* At(int64_t offset) const {
-    return __builtin_expect(offset < direct_, 1) ? data_ + offset : tail_ + (offset - direct_);
+    return __builtin_expect(IsDirect(offset), 1) ? data_ + offset : tail_ + (offset - direct_);
   }
 
   const T* data_;

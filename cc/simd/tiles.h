@@ -61,9 +61,13 @@ template <typename T, typename AddTerms>
 void SumTiles(const Cpu& cpu, const MapToSum<T>& map, Range channels, AddTerms add_terms) {
   using R = Real<T>;
   constexpr int64_t kLeastChannels = 64, kScratchBytes = 2 << 20, kMaxBands = 16;
-  const bool in_place = std::is_same_v<T, R> && channels.size() % kLanes<R> == 0;
-  const int64_t share = RoundUp(CeilDiv(channels.size(), cpu.threads()), kLeastChannels);
+
+  const int64_t bands_for_threads = Clamp<int64_t>(map.height / 8, 1, cpu.threads());
+  const int64_t share =
+      RoundUp(CeilDiv(channels.size(), CeilDiv(cpu.threads(), bands_for_threads)), kLeastChannels);
   const int64_t shares = CeilDiv(channels.size(), share);
+  // Threads that share a cell's memory would prefetch each other's lines away.
+  const bool in_place = std::is_same_v<T, R> && channels.size() % kLanes<R> == 0 && shares == 1;
   const int64_t scratch =
       in_place ? 0 : map.height * map.width * Min(share, channels.size()) * sizeof(R);
   const int64_t bands =

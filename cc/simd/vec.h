@@ -161,6 +161,16 @@ DETOPS_INLINE Vec<float> Max(Vec<float> a, Vec<float> b) { return DETOPS_X86(max
 #endif
 #endif
 
+template <typename V>
+DETOPS_INLINE auto EitherIsNan(V a, V b) {
+#ifdef DETOPS_AVX2
+  if constexpr (std::is_same_v<V, Vec<float>>) {
+    return BitCast<Vec<int32_t>>(_mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+  } else
+#endif
+    return (a != a) | (b != b);
+}
+
 // a * b + c. The build never fuses by itself, since that would move bin edges.
 DETOPS_INLINE Vec<float> MulAdd(Vec<float> a, Vec<float> b, Vec<float> c) {
 #if defined(DETOPS_NEON)

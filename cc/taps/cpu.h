@@ -26,10 +26,12 @@ DETOPS_INLINE void Gather(const Reader<T>& map, Plane plane, Footprint<List> foo
 }
 
 // Spreads the row of `grads` that starts at `row` over the part of the footprint in the tile.
+// Meanwhile it fetches `later_row`.
 template <typename R, typename T, typename List>
 DETOPS_INLINE void Spread(Tile<R> tile, Footprint<List> footprint, const Reader<T>& grads,
-                          int64_t row) {
+                          int64_t row, int64_t later_row) {
   ForEachStrip<R>(tile.channels, [&](auto strip) __attribute__((always_inline)) {
+    grads.Prefetch(later_row, strip.range());
     const auto grad = grads.Read(row, strip);
     for (const Tap<R> y : footprint.ys) {
       if (!tile.Holds(y.cell)) continue;

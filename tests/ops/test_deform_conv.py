@@ -6,8 +6,8 @@ import tensorflow as tf
 
 from detops.ops import deform_conv
 from tests import samples
-from tests.calls import assert_results_close, evaluate
-from tests.ops.modes import EAGER, as_function, in_modes
+from tests.calls import HALF_TYPES, assert_results_close, evaluate
+from tests.ops.modes import COMPILED, EAGER, as_function, in_modes
 from tests.vectors import assert_close
 
 # Room for two or three pixels of the samples.
@@ -25,6 +25,17 @@ def test_zero_offsets_give_a_plain_convolution(padding, strides, dilation):
         call["features"], call["kernel"], strides, padding.upper(), "NHWC", dilation
     )
     assert_close(EAGER.forward(call.replace(offsets=0 * call["offsets"])), want, 1e-5)
+
+
+@in_modes(EAGER, COMPILED)
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize("dtype", HALF_TYPES, ids=str)
+def test_half_precision_sums_in_float32(mode, dtype, groups):
+    # A sum of ones in either type stops growing by 2048.
+    call = samples.convolution(shape=(1, 2, 2, 8192 * groups), kernel=(1, 1, 8192, 2), masked=False)
+    ones = {name: np.ones_like(call[name]) for name in ("features", "kernel")}
+    got = mode.forward(call.replace(offsets=0 * call["offsets"], **ones).astype(dtype))
+    assert_close(got, np.full(got.shape, 8192), 0)
 
 
 @in_modes()

@@ -57,3 +57,77 @@ def test_matching_needs_no_table_of_anchors_by_truths():
     """
     # Even a table of bytes would be four times this.
     assert int(run_python(script, CUDA_VISIBLE_DEVICES="")) < anchors * truths / 4
+
+
+def test_memory_is_flat_over_ten_thousand_calls():
+    script = """
+        import contextlib, os
+        import tensorflow as tf
+        from tests import bad_calls, samples
+        from tests.ops.modes import as_function, differentiable
+
+        def traced(call, compiled):
+            tensors = {name: tf.constant(array) for name, array in call.tensors.items()}
+
+            @tf.function(autograph=False, jit_compile=compiled)
+            def step(tensors):
+                output = as_function(call)(tensors)
+                if isinstance(output, tuple):
+                    return output
+                return output, tf.gradients(output, [tensors[x] for x in differentiable(call)])
+
+            concrete = step.get_concrete_function(tensors)
+            return lambda: concrete(tensors)
+
+        names = "max_pool", "deformable_pool", "masked_conv", "mining", "assignment", "nms", "crf"
+        calls = [*map(samples.ALL.get, names), bad_calls.BAD_VALUES["nan_position"].call]
+        steps = [traced(call, compiled) for call in calls for compiled in (False, True)]
+
+        def resident_after(count):
+            for number in range(count):
+                with contextlib.suppress(tf.errors.InvalidArgumentError):
+                    steps[number % len(steps)]()
+            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+        before = resident_after(2000)
+        print(resident_after(10_000) - before)
+    """
+    # A hundred bytes a call.
+    assert int(run_python(script, CUDA_VISIBLE_DEVICES="", MALLOC_ARENA_MAX="1")) < 1e6
+
+
+def test_limits_are_errors_under_a_cap_on_memory_and_time():
+    script = """
+        import resource
+        import numpy as np, pytest, tensorflow as tf
+        import detops
+
+        ones = tf.ones((1, 4, 4, 1))
+        detops.roi_pool(ones, [[0, 0, 0, 3, 3]], 1)  # Starts the threads, whose stacks count.
+        in_use = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
+        seconds = int(sum(resource.getrusage(resource.RUSAGE_SELF)[:2])) + 120
+        resource.setrlimit(resource.RLIMIT_DATA, (in_use + 2**30,) * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
+
+        refusals = ValueError, tf.errors.InvalidArgumentError
+        for limit, call in {
+            "4096": lambda: detops.roi_pool(ones, [[0, 0, 0, 3, 3]], 10**6),
+            "1024": lambda: detops.roi_align(ones, [[0, 0, 0, 3, 3]], 7, sampling_ratio=10**6),
+            "65536": lambda: detops.roi_align(ones, [[0, 0, 0, 1e30, 1e30]], 7),
+            "262144": lambda: detops.permutohedral_filter(ones, 1e9 * ones),
+            "16": lambda: detops.permutohedral_filter(ones, tf.ones((1, 4, 4, 99))),
+            r"2\\^31": lambda: tf.function(detops.permutohedral_filter).get_concrete_function(
+                *[tf.TensorSpec((1, 9 * 10**8, 3))] * 2
+            ),
+        }.items():
+            with pytest.raises(refusals, match=f"limit of .?{limit}"):
+                call()
+
+        # Within the limits but past the cap: first the output, then the kernel's own scratch.
+        with pytest.raises(tf.errors.ResourceExhaustedError):
+            detops.roi_pool(ones, np.zeros((100, 5)), 4096)
+        with pytest.raises(tf.errors.ResourceExhaustedError, match="roi_align"):
+            detops.roi_align(ones, np.zeros((4, 5)), 4096)
+        print(detops.roi_pool(ones, [[0, 0, 0, 3, 3]], 1).numpy().item())
+    """
+    assert run_python(script, CUDA_VISIBLE_DEVICES="") == "1.0"

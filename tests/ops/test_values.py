@@ -1,5 +1,7 @@
 """What every op promises of its results, in every mode and type."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -10,11 +12,12 @@ from tests.calls import (
     Reference,
     assert_matches_reference,
     assert_results_close,
+    assert_same_bits,
     evaluate,
     named,
     tolerance,
 )
-from tests.ops.modes import COMPILED, EAGER, as_function, in_modes
+from tests.ops.modes import COMPILED, EAGER, as_function, in_modes, to_numpy
 from tests.samples import each
 
 
@@ -61,6 +64,37 @@ def test_batch_equals_its_images(call):
             alone["rois"][:, 0] = 0
         want = {name: array[rows] for name, array in batched.items()}
         assert_results_close(EAGER.forward(call.replace(**alone)), want, 1e-6)
+
+
+@pytest.mark.parametrize("op", ["roi_pool", "roi_align"])
+def test_output_too_large_for_the_cache(op):
+    """From 16 MiB on, the CPU writes it in another way."""
+    call = samples.pooling(op, shape=(1, 20, 30), depth=400, rois=240, output_size=7)
+    whole = EAGER.forward(call)
+    halves = [EAGER.forward(call.replace(rois=rois)) for rois in np.split(call["rois"], 2)]
+    assert halves[0].nbytes < 2**24 < whole.nbytes
+    assert_same_bits(whole, np.concatenate(halves))
+
+
+@pytest.mark.usefixtures("on_cpu")
+@pytest.mark.parametrize("compiled", [False, True], ids=["graph", "compiled"])
+@each(samples.CROWDED)
+def test_one_op_called_from_eight_threads(call, compiled):
+    function = tf.function(as_function(call), autograph=False, jit_compile=compiled)
+    # Each thread has inputs of its own, so that any state shared between calls would show.
+    inputs = [
+        call.tensors | {name: np.roll(array, shift) for name, array in call.activations.items()}
+        for shift in range(8)
+    ]
+    want = [to_numpy(function(tensors)) for tensors in inputs]
+
+    def run(tensors):
+        with tf.device("CPU"):
+            return to_numpy(function(tensors))
+
+    with ThreadPoolExecutor(8) as pool:
+        for got, own in zip(pool.map(run, 2 * inputs), 2 * want, strict=True):
+            assert_same_bits(got, own)
 
 
 def _traced_shapes(call, unknown):
