@@ -31,11 +31,17 @@ def test_zero_offsets_give_a_plain_convolution(padding, strides, dilation):
 @pytest.mark.parametrize("groups", [1, 2])
 @pytest.mark.parametrize("dtype", HALF_TYPES, ids=str)
 def test_half_precision_sums_in_float32(mode, dtype, groups):
+    def of_ones(shape, kernel):
+        call = samples.convolution(shape=shape, kernel=kernel, masked=False)
+        ones = {name: np.ones_like(call[name]) for name in ("features", "kernel")}
+        return call.replace(offsets=0 * call["offsets"], **ones).astype(dtype)
+
     # A sum of ones in either type stops growing by 2048.
-    call = samples.convolution(shape=(1, 2, 2, 8192 * groups), kernel=(1, 1, 8192, 2), masked=False)
-    ones = {name: np.ones_like(call[name]) for name in ("features", "kernel")}
-    got = mode.forward(call.replace(offsets=0 * call["offsets"], **ones).astype(dtype))
-    assert_close(got, np.full(got.shape, 8192), 0)
+    output = mode.forward(of_ones((1, 2, 2, 8192 * groups), (1, 1, 8192, 2)))
+    wide = of_ones((1, 64, 128, 2 * groups), (1, 1, 2, 2))
+    gradient = mode.gradients(wide, np.ones((1, 64, 128, 2), dtype))["kernel"]
+    for sums in output, gradient:
+        assert_close(sums, np.full(sums.shape, 8192), 0)
 
 
 @in_modes()

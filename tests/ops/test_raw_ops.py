@@ -20,6 +20,12 @@ def shapes_or_refusal(run):
         return None
 
 
+def has_subnormals(arguments):
+    """TensorFlow's threads take those for 0, which can be valid where they are not."""
+    arrays = [np.abs(x) for x in map(np.asarray, arguments.values()) if x.dtype.kind == "f"]
+    return any(((x > 0) & (x < np.finfo(np.float32).tiny)).any() for x in arrays)
+
+
 @in_modes()
 @pytest.mark.parametrize("op", detops_kernels.OPS)
 @settings(max_examples=8, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -32,4 +38,4 @@ def test_damaged_call(mode, op, data):
         got = shapes_or_refusal(lambda: mode.run(lambda t: raw_op(op, **arguments | t), tensors))
     # XLA does not run an op whose outputs are all empty, so it cannot refuse a value there.
     skipped = mode.name == "compiled" and got is not None and all(0 in shape for shape in got)
-    assert got == want or skipped
+    assert got == want or skipped or has_subnormals(arguments)

@@ -137,12 +137,11 @@ def _convolve(
         return tf.matmul(
             tf.reshape(columns, [count, taps * depth]), tf.reshape(kernel, [taps * depth, filters])
         )
-    products = tf.einsum(
-        "ptgc,tcgf->pgf",
-        tf.reshape(columns, [count, taps, groups, depth]),
-        tf.reshape(kernel, [taps, depth, groups, filters // groups]),
-    )
-    return tf.reshape(products, [count, filters])
+    # Not einsum, which sums bfloat16 in bfloat16 on a CPU.
+    columns = tf.transpose(tf.reshape(columns, [count, taps, groups, depth]), [2, 0, 1, 3])
+    kernel = tf.transpose(tf.reshape(kernel, [taps * depth, groups, filters // groups]), [1, 0, 2])
+    products = tf.matmul(tf.reshape(columns, [groups, count, taps * depth]), kernel)
+    return tf.reshape(tf.transpose(products, [1, 0, 2]), [count, filters])
 
 
 def _pieces(pixels: Any, total_bytes: Any, budget: Any) -> tf.Tensor:
