@@ -95,6 +95,14 @@ def test_subclassed_model_takes_what_it_was_built_on(tmp_path, kind, inputs):
     assert outputs["output"].numpy().tolist() == [[4, 4]] * 3
 
 
+def test_mixed_precision(tmp_path):
+    features, rois = keras.Input((4, 4, 1), name="features"), keras.Input((None, 4), name="rois")
+    pooled = detops.layers.ROIPooling(2, dtype="mixed_float16")(features, rois)
+    folder = detops.export(keras.Model([features, rois], pooled), tmp_path)
+    output = signature_of(folder)(**models.RAMP)["output"]
+    assert output.dtype == tf.float16 and output.numpy().ravel().tolist() == [5, 7, 13, 15]
+
+
 def test_input_signature_opens_sizes_and_names_inputs(tmp_path):
     model = around(tf.negative)
     folder = detops.export(model, tmp_path, input_signature=tf.TensorSpec([2, 3], name="Rows"))

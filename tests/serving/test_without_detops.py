@@ -9,6 +9,7 @@ import pickle
 import sys
 from unittest import mock
 
+import keras
 import numpy as np
 import pytest
 
@@ -25,8 +26,12 @@ SERVER = """
     sys.modules.update(detops=None, detops_kernels=None)
     import tensorflow.compat.v1 as tf
 
+    # Optimising takes long, and other tests run the forms under this TensorFlow's optimiser.
+    config, is_another = tf.ConfigProto(), "DETOPS_TEST_STOCK_PYTHON" in os.environ
+    config.graph_options.rewrite_options.disable_meta_optimizer = not is_another
+
     def answer(folder, requests):
-        with tf.Session(graph=tf.Graph()) as session:
+        with tf.Session(graph=tf.Graph(), config=config) as session:
             loaded = tf.saved_model.load(session, ["serve"], folder)
             signature = loaded.signature_def["serving_default"]
             outputs = {name: tensor.name for name, tensor in signature.outputs.items()}
@@ -49,17 +54,20 @@ BATCHES = [models.layer_inputs(2, 6, 7, rois=5), models.layer_inputs(1, 4, 9, ro
 
 
 @pytest.fixture(scope="module")
-def every_layer():
-    return models.every_layer()
+def other_ops():
+    """A model of the ops that max pooling leaves. All the layers would take long to load."""
+    model = models.every_layer()
+    names = "align", "convolution", "kept", "assigned", "smoothed"
+    return keras.Model(model.input, {name: model.output[name] for name in names})
 
 
 @pytest.fixture(scope="module")
-def answers(portable, native, pictures, every_layer, tmp_path_factory):
+def answers(portable, native, pictures, other_ops, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     files = [{"images": np.array([path.read_bytes() for path in pictures], object)}]
-    # The server tries this one anyway, and optimising its graph twice takes long.
+    # Export's own trial would optimise the whole graph, and the server tries it anyway.
     with mock.patch("detops.serving.exporting._answered_requests", return_value={}):
-        layers = detops.export(every_layer, folder)
+        layers = detops.export(other_ops, folder)
     jobs = {
         "portable": (str(portable), files),
         "native": (str(native), files),
@@ -81,9 +89,9 @@ def test_native_detector_needs_the_library(answers):
     assert "Op type not registered 'Detops" in answers["native"]
 
 
-def test_every_layer_is_portable_at_any_size(answers, every_layer):
+def test_other_ops_are_portable_at_any_size(answers, other_ops):
     for got, batch in zip(answers["layers"], BATCHES, strict=True):
-        assert_results_close(got, every_layer(batch), 1e-5)
+        assert_results_close(got, other_ops(batch), 1e-5)
 
 
 def test_max_pooling(answers):

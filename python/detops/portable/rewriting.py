@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from detops.portable.forms import FORMS, run_form
 from detops_kernels import OPS
 
 PREFIX = "Detops"
-NodeDef = tf.compat.v1.NodeDef
 
 
 def nodes_of(graph: tf.compat.v1.GraphDef) -> Iterator[NodeDef]:

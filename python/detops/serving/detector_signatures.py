@@ -16,7 +16,7 @@ from detops.serving.warmup import Signature
 
 
 def detector_signatures(detector: Detector) -> dict[str, Signature]:
-    size = tuple(detector.image_size)
+    size = detector.image_size[0], detector.image_size[1]
     names = ["", *detector.class_names]
 
     # Both signatures share this trace, so that the network is stored once.

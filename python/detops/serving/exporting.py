@@ -96,7 +96,7 @@ def _signatures(model: keras.Model, input_signature: Any, warmup: Any) -> dict[s
 
 def _answered_requests(folder: Path, signatures: dict[str, Signature]) -> dict[str, Any]:
     """Tries the warm-up requests on the saved copy: a server drops a model that fails one."""
-    loaded = tf.saved_model.load(str(folder))
+    loaded = _load(folder)
     answered = {}
     for name, signature in signatures.items():
         try:
@@ -116,3 +116,7 @@ def _answered_requests(folder: Path, signatures: dict[str, Signature]) -> dict[s
         else:
             answered[name] = signature.request
     return answered
+
+
+def _load(folder: Path) -> Any:
+    return tf.saved_model.load(str(folder))
