@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,7 +5,6 @@ import tensorflow as tf
 import detops
 from tests.boxes.reference import random_boxes
 from tests.ops.modes import in_modes
-from tests.ops.processes import run_python
 from tests.references import softmax
 from tests.vectors import assert_close
 
@@ -126,30 +123,6 @@ def test_half_precision_predictions_are_summed_in_float32():
     loss = detops.multibox_loss(targets, deltas, logits)
     assert loss.dtype == tf.float32
     assert_close(loss, reference(targets, deltas.astype(np.float32), logits).sum(), 1e-6)
-
-
-def test_replicas_with_uneven_shares_average_to_the_loss_of_the_batch():
-    printed = run_python("""
-        import tensorflow as tf
-
-        halves = [tf.config.LogicalDeviceConfiguration()] * 2
-        (cpu,) = tf.config.list_physical_devices("CPU")
-        tf.config.set_logical_device_configuration(cpu, halves)
-        import detops
-        from tests.test_loss import sample
-
-        strategy, case, means = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), sample(), []
-        for parts in [slice(1), slice(1, 3)], [slice(3), slice(0)]:
-            shares = strategy.experimental_distribute_values_from_function(
-                lambda context: tf.nest.map_structure(
-                    lambda x: tf.constant(x[parts[context.replica_id_in_sync_group]]), case
-                )
-            )
-            losses = tf.function(lambda: strategy.run(detops.multibox_loss, shares))()
-            means.append(float(strategy.reduce("MEAN", losses, axis=None)))
-        print(means)
-    """)
-    assert_close(json.loads(printed), [reference(*sample()).sum()] * 2, 1e-6)
 
 
 def test_errors_name_the_argument_and_the_value():

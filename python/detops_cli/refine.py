@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="WEIGHT,SPATIAL_STD[,COLOR_STD]",
         type=_kernel,
         action="append",
-        help="a kernel in place of the default ones; may be repeated",
+        help="replaces the default kernels; may be repeated. With a minus sign: --kernel=-4,30",
     )
     add("--iterations", metavar="N", type=int, default=5, help="default: %(default)s")
     add("--json", action="store_true", help="print JSON")

@@ -16,6 +16,17 @@ EXACT = {"loc_mask", "cls_target"}
 each_mode = in_modes(EAGER, COMPILED)
 
 
+def each_wrapped_vector(*prefixes):
+    """Compiles only the first vector of each kind: tests/ops compiles all, without the wrapper."""
+    runs = [(case, EAGER) for case in vectors.cases(*prefixes)]
+    runs += [(vectors.cases(prefix)[0], COMPILED) for prefix in prefixes]
+    params = [
+        pytest.param(*case.values, mode, id=f"{case.id}-{mode.name}", marks=case.marks)
+        for case, mode in runs
+    ]
+    return pytest.mark.parametrize(("vector", "mode"), params)
+
+
 def assert_reproduces(mode, function, vector, **extra):
     """Checks the outputs, in the order of the recording, and every recorded gradient."""
 
@@ -38,21 +49,22 @@ def assert_reproduces(mode, function, vector, **extra):
     return outputs
 
 
-@each_mode
-@pytest.mark.parametrize(
-    "vector",
-    vectors.cases(
-        "ROIPooling_mx",
-        "ROIAlign",
-        "PSROIPooling",
-        "DeformablePSROIPooling",
-        "ModulatedDeformableConvolution",
-        "MultiBoxPrior",
-        "MultiBoxTarget",
-    ),
+@each_wrapped_vector(
+    "ROIPooling_mx",
+    "ROIAlign",
+    "PSROIPooling",
+    "DeformablePSROIPooling",
+    "ModulatedDeformableConvolution",
+    "MultiBoxTarget",
 )
 def test_mxnet(vector, mode):
     assert_reproduces(mode, getattr(mxnet, vector.op), vector)
+
+
+@each_mode
+@pytest.mark.parametrize("vector", vectors.cases("MultiBoxPrior"))
+def test_mxnet_priors(vector, mode):
+    assert_reproduces(mode, mxnet.MultiBoxPrior, vector)
 
 
 @each_mode
@@ -78,8 +90,7 @@ def test_mxnet_detections(vector, mode):
     assert_close(got[..., 0], want[..., 0], 0)
 
 
-@each_mode
-@pytest.mark.parametrize("vector", vectors.cases("deform_conv2d"))
+@each_wrapped_vector("deform_conv2d")
 def test_mxnet_convolution_has_the_gradients_of_torchvision(vector, mode):
     """MXNet has no backward pass on the CPU to record."""
     filters, per_group, *kernel = vector.inputs["weight"].shape
@@ -101,11 +112,7 @@ def test_mxnet_convolution_has_the_gradients_of_torchvision(vector, mode):
     )
 
 
-@each_mode
-@pytest.mark.parametrize(
-    "vector",
-    vectors.cases("Permutohedral_d1", "Permutohedral_d2", "Permutohedral_d3", "Permutohedral_d8"),
-)
+@each_wrapped_vector("Permutohedral_d1", "Permutohedral_d2", "Permutohedral_d3", "Permutohedral_d8")
 def test_mxnet_filter_is_the_lattice_of_pydensecrf(vector, mode):
     def one_image(values, features, normalization):
         normalize = {"NO_NORMALIZATION": False, "NORMALIZE_AFTER": True}[normalization]
@@ -114,13 +121,11 @@ def test_mxnet_filter_is_the_lattice_of_pydensecrf(vector, mode):
     assert_reproduces(mode, one_image, vector)
 
 
-@each_mode
-@pytest.mark.parametrize("vector", vectors.cases("ROIPooling_ov"))
+@each_wrapped_vector("ROIPooling_ovmax", "ROIPooling_ovbilinear")
 def test_openvino(vector, mode):
     assert_reproduces(mode, openvino.ROIPooling, vector)
 
 
-@each_mode
-@pytest.mark.parametrize("vector", vectors.cases("target_assign"))
+@each_wrapped_vector("target_assign")
 def test_paddle(vector, mode):
     assert_reproduces(mode, paddle.target_assign, vector)

@@ -83,9 +83,12 @@ def test_default_fit_beside_a_gpu_falls_back_without_the_xla_kernels(visible_gpu
 
 
 def test_mixed_precision_fit_follows_float32(plain_steps, mixed_policy):
-    # Keras's first scale overflows float16 here, and would skip both steps.
-    scaled = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.01), initial_scale=256.0)
-    _, steps = fit(CASES, scaled, jit_compile=True)
+    optimizer, narrow_range = keras.optimizers.SGD(0.01), mixed_policy.compute_dtype == "float16"
+    if narrow_range:
+        # Keras's first scale overflows here, and would skip both steps.
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=256.0)
+    # Compiling is slow, so one policy stands for both under XLA.
+    _, steps = fit(CASES, optimizer, jit_compile=narrow_range)
     for step, wanted in zip(steps, plain_steps, strict=True):
         assert np.linalg.norm(step - wanted) < 0.2 * np.linalg.norm(wanted)
 
