@@ -11,6 +11,7 @@ kind=${1:-}
 case $kind in
   address)
     options=(-DDETOPS_SANITIZE=address,undefined,float-cast-overflow)
+    grep -q avx512f /proc/cpuinfo || options+=(-DDETOPS_WIDE_ISAS=avx2)  # It could not be run.
     runtime=libasan.so
     tests=(tests/kernels)
     ;;

@@ -168,7 +168,7 @@ class ImageTargets {
     int32_t positives = 0;
     for (int64_t anchor = 0, count = count_; anchor < count; ++anchor) {
       const int32_t claimed = matches[anchor], nearest = truths[anchor];
-      const int32_t match = (claimed < 0) & Overlaps(op, ious[anchor]) ? nearest : claimed;
+      const int32_t match = ((claimed < 0) & Overlaps(op, ious[anchor])) ? nearest : claimed;
       matches[anchor] = match;
       positives += match >= 0;
     }

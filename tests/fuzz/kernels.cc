@@ -2,6 +2,7 @@
 // The sanitizers are the judge. Run it with kernels.sh.
 #include <fuzzer/FuzzedDataProvider.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <memory>
@@ -56,15 +57,10 @@ class Choices : public FuzzedDataProvider {
     return OneOf<std::string>({"bilinear", "align", "average", "deformable", ""});
   }
 
-  // Sizes are often ones that were drawn before, since tensors must agree on them.
-  Shape Sizes(int rank) {
-    Shape shape;
-    while (static_cast<int>(shape.size()) < rank) {
-      const uint8_t byte = ConsumeIntegral<uint8_t>();
-      shape.push_back(byte < 128 ? sizes_[byte % sizes_.size()] : byte - 128);
-      if (byte >= 128) sizes_.push_back(shape.back());
-    }
-    return shape;
+  // Mostly small, since tensors have up to five axes.
+  int64_t Size() {
+    const uint8_t byte = ConsumeIntegral<uint8_t>();
+    return byte < 176 ? 1 + byte % 4 : byte - 176;
   }
 
   // A short run of values, repeated.
@@ -90,9 +86,27 @@ class Choices : public FuzzedDataProvider {
     if (type == DType::kInt64) return put(Integer());
     put(ConsumeIntegral<uint16_t>());
   }
-
-  std::vector<int64_t> sizes_ = {1, 2, 4, 5};
 };
+
+// Chance would seldom make all shapes agree. The op's own check takes unknown sizes, so they are
+// chosen one by one: the fuzzer's wish if that passes, or else the first that does.
+bool ChooseShapes(Choices& choices, const OpDef& op, const std::vector<AttrValue>& attrs,
+                  std::vector<Shape>& inputs, std::vector<Shape>& outputs) {
+  for (const TensorSpec& input : op.inputs) inputs.emplace_back(input.rank, -1);
+  const auto passes = [&] { return op.Infer(attrs, inputs, &outputs).code == Code::kOk; };
+  if (!passes()) return false;
+  std::vector<int64_t> tries = {0, 72, 36, 18, 12, 9, 8, 6, 5, 4, 3, 2, 1};
+  for (Shape& shape : inputs) {
+    for (int64_t& size : shape) {
+      size = choices.Size();
+      for (size_t left = tries.size(); !passes(); size = tries[--left]) {
+        if (left == 0) return false;
+      }
+      if (std::count(tries.begin(), tries.end(), size) == 0) tries.push_back(size);
+    }
+  }
+  return true;
+}
 
 void Fuzz(Choices choices) {
   const OpDef& op = *choices.OneOf(Ops());
@@ -100,8 +114,7 @@ void Fuzz(Choices choices) {
   Call call;
   for (const AttrSpec& attr : op.attrs) call.attrs.push_back(choices.Attribute(attr.default_value));
   std::vector<Shape> inputs, outputs;
-  for (const TensorSpec& input : op.inputs) inputs.push_back(choices.Sizes(input.rank));
-  if (op.Infer(call.attrs, inputs, &outputs).code != Code::kOk) return;
+  if (!ChooseShapes(choices, op, call.attrs, inputs, outputs)) return;
 
   // One block each, so that AddressSanitizer guards both ends of every tensor.
   std::vector<std::unique_ptr<char[]>> blocks;

@@ -15,4 +15,4 @@ clang++ -std=c++17 -O1 -g -I. -fsanitize=fuzzer,$sanitizers tests/fuzz/kernels.c
 
 mkdir -p "$folder/corpus"
 ASAN_OPTIONS=allocator_may_return_null=1:quarantine_size_mb=32 "$folder/kernels" "$folder/corpus" \
-  -artifact_prefix="$folder/" -max_total_time=600 -max_len=512 -timeout=60 -use_value_profile=1 "$@"
+  -artifact_prefix="$folder/" -max_total_time=600 -max_len=256 -len_control=0 -timeout=60 "$@"
