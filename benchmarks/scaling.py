@@ -24,6 +24,10 @@ from detops_kernels import run
 Job = Callable[[], Any]
 
 
+def _call(op: str, tensors: dict[str, Any], **attrs: Any) -> Job:
+    return partial(run, op, **tensors, **attrs)
+
+
 def _repeated(array: np.ndarray, scale: int) -> np.ndarray:
     return np.concatenate([array] * scale)
 
@@ -59,24 +63,24 @@ def deformable_sampling(scale: int) -> Job:
     data["pixels"] = np.arange(math.prod(data["offsets"].shape[:3]))
     data["mask"] = np.zeros((0,) * 4, np.float32)
     window = {"kernel_rows": 3, "kernel_cols": 3, "padding_y": 1, "padding_x": 1}
-    return partial(run, "DeformSample", **data, **window)
+    return _call("DeformSample", data, **window)
 
 
 def matching(scale: int) -> Job:
     data = w.ssd300()
     data["anchors"] = _repeated(data["anchors"], scale)[None]
     data["logits"] = np.concatenate([data["logits"]] * scale, axis=1)
-    return partial(run, "MultiBoxTarget", **data, negative_mining_ratio=3.0)
+    return _call("MultiBoxTarget", data, negative_mining_ratio=3.0)
 
 
 def assignment(scale: int) -> Job:
-    return partial(run, "TargetAssign", **w.ssd300_matches(anchors=8732 * scale))
+    return _call("TargetAssign", w.ssd300_matches(anchors=8732 * scale))
 
 
 def suppression(scale: int) -> Job:
     data = {name: array[None] for name, array in w.rpn(proposals=12000 * scale).items()}
     data["labels"] = np.zeros((0, 0), np.int32)
-    return partial(run, "Nms", **data, max_outputs=w.NMS_KEEP, iou_threshold=w.NMS_IOU)
+    return _call("Nms", data, max_outputs=w.NMS_KEEP, iou_threshold=w.NMS_IOU)
 
 
 def lattice(spread: float, scale: int) -> Job:

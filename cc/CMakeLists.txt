@@ -47,8 +47,10 @@ if(with_cuda)
     DETOPS_CUDA_VERSION="${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR}")
 endif()
 
-execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir
-                OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(NOT pybind11_DIR)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir
+                  OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
 find_package(pybind11 CONFIG REQUIRED HINTS ${pybind11_hint})
 pybind11_add_module(_binding NO_EXTRAS binding/module.cc)
 target_link_libraries(_binding PRIVATE detops_kernels)

@@ -28,8 +28,10 @@ cross_build() {
   cmake -S . -B "$folder" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS="-idirafter $root/usr/include" \
     -DCMAKE_CROSSCOMPILING_EMULATOR="qemu-aarch64;-L;$root" \
-    -DPython_EXECUTABLE="$root/usr/bin/python3.11" -DPython_INCLUDE_DIR="$root/usr/include/python3.11" \
-    -Dpybind11_DIR="$site/pybind11/share/cmake/pybind11" \
+    -DPython_EXECUTABLE="$root/usr/bin/python3.11" \
+    -DPython_INCLUDE_DIR="$root/usr/include/python3.11" \
+    -Dpybind11_DIR="$site/pybind11/share/cmake/pybind11" -DPYBIND11_USE_CROSSCOMPILING=ON \
+    -DPYTHON_MODULE_EXTENSION=.so -DPYTHON_MODULE_DEBUG_POSTFIX= -DPYTHON_IS_DEBUG=OFF \
     -DDETOPS_TENSORFLOW=OFF -DDETOPS_CUDA=OFF -DDETOPS_WERROR=ON -DCMAKE_POLICY_DEFAULT_CMP0190=NEW
   cmake --build "$folder" --parallel "$(nproc)"
   cmake --install "$folder" --prefix "$site"
