@@ -67,8 +67,8 @@ def crops(samples: Sequence[Sample], coarsenings: Sequence[Coarsening]) -> tf.da
 def _crops(samples: Sequence[Sample], coarsenings: Sequence[Coarsening]) -> Iterator[tuple]:
     rng = np.random.default_rng(0)
     while True:
-        photo, truth = samples[rng.integers(len(samples))]
-        logits = coarsenings[rng.integers(len(coarsenings))].logits(truth)
+        photo, truth = samples[int(rng.integers(len(samples)))]
+        logits = coarsenings[int(rng.integers(len(coarsenings)))].logits(truth)
         label = rng.choice(np.unique(truth[truth > 0]))
         centre = rng.choice(np.argwhere(_rim(truth == label)))
         window = tuple(slice(start, start + CROP) for start in np.maximum(centre - CROP // 2, 0))

@@ -53,7 +53,8 @@ def _sheet(height: int, width: int) -> tuple[Figure, list[Axes]]:
     panels = []
     for row, col in np.ndindex(2, 3):
         corner = gap + col * (across + gap), footer + (1 - row) * (down + heading)
-        panels.append(figure.add_axes((*np.divide(corner, size), across / size[0], down / size[1])))
+        left, bottom = np.divide(corner, size)
+        panels.append(figure.add_axes((left, bottom, across / size[0], down / size[1])))
         panels[-1].set_anchor("NW")
     return figure, panels
 
@@ -88,7 +89,9 @@ def _anchors(axes: Axes, anchors: np.ndarray, labels: np.ndarray, boxes: np.ndar
 
 
 def _pooled(axes: Axes, rois: np.ndarray, grids: np.ndarray) -> None:
-    for order, (roi, grid, colour) in enumerate(zip(rois, grids, COLOURS, strict=False), 1):
+    # Smaller regions go on top, or a large one would hide them.
+    orders = 1 + np.argsort(np.argsort(-np.prod(rois[:, 2:] - rois[:, :2], axis=1)))
+    for roi, grid, colour, order in zip(rois, grids, COLOURS, orders, strict=False):
         axes.imshow(grid / 255, extent=roi[[0, 2, 3, 1]], interpolation="nearest", zorder=order)
         _box(axes, roi, colour, linewidth=2, zorder=order + 0.5)
 

@@ -53,7 +53,7 @@ def _read_png(path: Path, unknown: int | None, size: Size) -> Mask:
 
 def _read_array(path: Path, unknown: int | None, size: Size) -> Mask:
     # Mapped, so that a wrong header is refused before anything is allocated.
-    array = np.lib.format.open_memmap(path, "r")
+    array: np.ndarray = np.lib.format.open_memmap(path, "r")
     if array.ndim not in (2, 3) or array.dtype.kind not in "biuf" or not array.size:
         raise ValueError(
             "it must hold numbers, as (height, width, labels) or (height, width), "

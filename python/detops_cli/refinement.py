@@ -61,7 +61,7 @@ def _with_guesses(shares: np.ndarray, picture: np.ndarray) -> np.ndarray:
     known = shares.any(-1, keepdims=True)
     if known.all():
         return shares
-    places = np.stack(np.indices(picture.shape[:2]), -1) / (max(picture.shape[:2]) / 2)
+    places = np.moveaxis(np.indices(picture.shape[:2]), 0, -1) / (max(picture.shape[:2]) / 2)
     positions = np.concatenate([places, picture / 30], -1)
     votes = detops.permutohedral_filter(shares[None], positions[None])[0].numpy()
     # A colour that no known pixel has falls back on how common each label is.
