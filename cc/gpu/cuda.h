@@ -153,7 +153,14 @@ class Gpu : public GpuBase {
   cudaStream_t stream() const { return static_cast<cudaStream_t>(context_.stream); }
 
   static void Check(cudaError_t error) {
-    if (error != cudaSuccess) throw Error(Code::kInternal, cudaGetErrorString(error));
+    if (error == cudaSuccess) return;
+    const bool unfit = error == cudaErrorInsufficientDriver ||
+                       error == cudaErrorUnsupportedPtxVersion ||
+                       error == cudaErrorNoKernelImageForDevice;
+    throw Error(
+        Code::kInternal,
+        Concat(cudaGetErrorString(error),
+               unfit ? ". Rebuild detops with an nvcc that suits this GPU and its driver." : "."));
   }
 
   template <typename Function, typename... Arguments>

@@ -102,6 +102,13 @@ void SuppressInImage(const Cpu& cpu, const Nms& op, const Nms::Args<T>& args, in
 
 template <typename T>
 void Run(const Cpu& cpu, const Nms& op, const Nms::Args<T>& args) {
+  // What Python makes of a label that int32 cannot hold.
+  const int32_t* end = args.labels.data + args.labels.size();
+  if (const int32_t* bad = std::find(args.labels.data, end, INT32_MIN); bad != end) {
+    const int64_t at = bad - args.labels.data, count = args.labels.shape[1];
+    Refuse("`labels` row ", at % count, " of image ", at / count,
+           " must be a whole number that fits in int32, above ", INT32_MIN, ".");
+  }
   cpu.ForParts(args.boxes.shape[0], 64 * args.boxes.shape[1],
                [&](const Cpu& inner, int64_t image) { SuppressInImage(inner, op, args, image); });
 }

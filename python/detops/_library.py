@@ -47,6 +47,18 @@ _RAW_OPS = _load_ops()
 XLA_AVAILABLE = _load_xla()
 
 
+def compiles_on_default_device() -> bool:
+    """Whether XLA has the ops where Keras would run them. Unlike a graph, it uses one device."""
+    if detops_kernels.cuda_version() is None and tf.config.get_visible_devices("GPU"):
+        warnings.warn(
+            "detops was built without CUDA, so its ops run on the CPU and without XLA. "
+            "To use the GPU, install it again where nvcc is on the PATH.",
+            stacklevel=1,
+        )
+        return False
+    return XLA_AVAILABLE
+
+
 def build_info() -> dict[str, Any]:
     """Describes this build.
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from detops.ops import deform_conv
 from tests import checks, samples, worked_examples
-from tests.ops.modes import COMPILED, EAGER, as_function, differentiable, in_modes
+from tests.ops.modes import COMPILED, EAGER, GRAPH, as_function, differentiable, in_modes
 from tests.samples import each
 from tests.vectors import assert_close
 
@@ -42,6 +43,23 @@ def _assert_second_order_is_right(mode, call, inner, outer):
 @each(samples.POOLING | samples.FILTERING)
 def test_second_order_to_the_features(mode, call):
     _assert_second_order_is_right(mode, call, checks.signal(call), checks.signal(call))
+
+
+@pytest.mark.parametrize(
+    ("mode", "inner", "outer"),
+    [
+        *((GRAPH, "features", outer) for outer in ("offsets", "mask", "kernel")),
+        (EAGER, "kernel", "features"),
+        (COMPILED, "features", "kernel"),
+    ],
+    ids=lambda x: getattr(x, "name", x),
+)
+def test_second_order_through_a_convolution_in_pieces(mode, inner, outer, monkeypatch):
+    call = samples.CONVOLUTION["masked_conv"]
+    monkeypatch.setattr(deform_conv, "SCRATCH_BYTES", 8192)
+    _assert_second_order_is_right(mode, call, inner, outer)
+    with pytest.raises(NotImplementedError, match="second-order"):
+        _assert_second_order_is_right(mode, call, "offsets", outer)
 
 
 @pytest.mark.parametrize(

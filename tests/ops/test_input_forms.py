@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import detops
 from tests import samples
 from tests.calls import Reference, assert_results_close, assert_same_bits, named, upstream_for
 from tests.ops.modes import EAGER, GRAPH, as_function, in_modes, to_numpy
@@ -96,6 +97,20 @@ def test_ragged_truths(sample, counts):
         ragged["negatives"] = tf.ragged.boolean_mask(call["negatives"], call["negatives"] >= 0)
     for function in as_function(call), tf.function(as_function(call)):
         assert_results_close(to_numpy(function(ragged)), Reference().forward(call), 1e-5)
+
+
+def test_uneven_lists_may_mix_types():
+    halves = [[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]]
+    boxes = [np.array([[0, 0, 1, 1]]), np.array(halves)]
+    targets = detops.multibox_target(halves, boxes, [np.int8([0]), np.array([1, 200])])
+    assert targets.labels.numpy().tolist() == [[1, 0], [2, 201]]
+
+
+def test_sizes_may_be_numpy_values():
+    call = samples.POOLING["max_pool"]
+    want = EAGER.forward(call.replace(output_size=2))
+    for size in np.array(2), np.int32(2), np.array([2, 2]):
+        assert_same_bits(detops.roi_pool(**call.arguments | {"output_size": size}).numpy(), want)
 
 
 @pytest.mark.parametrize("middle", [(20,), (2, 2, 5), (1, 2, 5, 2)], ids=str)

@@ -65,3 +65,12 @@ def test_vast_adaptive_roi_is_answered_or_refused(mode):
         # Of the first bin's 50000 x 50000 samples, 25 are on the map or within a cell of it.
         on_map = worked_examples.RAMP[0][np.ix_([0, 1, 2, 3, 3], [0, 1, 2, 3, 3])].sum()
         assert_close(got.ravel() * 50000.0**2, [on_map, 0, 0, 0], 1e-5)
+
+
+@in_modes()
+@pytest.mark.parametrize("label", [2**40, 0.5])
+def test_nms_refuses_a_label_that_int32_cannot_hold(mode, label):
+    call = samples.SELECTION["class_nms"]
+    labels = np.where(call["labels"] == 1, np.array(label), call["labels"])
+    with pytest.raises((tf.errors.InvalidArgumentError, ValueError), match="`labels`"):
+        mode.forward(call.replace(labels=labels))

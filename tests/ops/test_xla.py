@@ -37,6 +37,31 @@ def test_number_of_rois_may_depend_on_data(call, kept):
     assert_results_close(got, {"output": output, "features": gradient}, 2e-5)
 
 
+def test_number_of_negatives_may_depend_on_data():
+    @tf.function(jit_compile=True)
+    def assign(hard):
+        negatives = tf.boolean_mask(tf.range(4), hard)[None]
+        return detops.target_assign(tf.zeros((1, 1, 4, 4)), [[7]], [[0, -1, -1, -1]], negatives)
+
+    targets = assign(tf.constant([False, True, False, True]))
+    assert targets.label_weights.numpy().tolist() == [[1, 1, 0, 1]]
+
+
+@pytest.mark.usefixtures("on_cpu")
+@pytest.mark.parametrize("compiled", [False, True], ids=["graph", "compiled"])
+def test_ragged_boxes_and_labels_must_agree(compiled):
+    @tf.function(jit_compile=compiled)
+    def match(splits):
+        halves = tf.constant([[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]])
+        boxes = tf.RaggedTensor.from_row_splits(halves, [0, 1, 2], validate=False)
+        labels = tf.RaggedTensor.from_row_splits([4, 5], splits, validate=False)
+        return detops.multibox_target(halves, boxes, labels).labels
+
+    assert match(tf.constant([0, 1, 2], tf.int64)).numpy().tolist() == [[5, 0], [0, 6]]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`boxes`"):
+        match(tf.constant([0, 2, 2], tf.int64))
+
+
 def test_every_op_is_registered_for_every_device():
     devices = collections.defaultdict(set)
     for kernel in kernels.get_all_registered_kernels().kernel:

@@ -28,7 +28,7 @@ class OpLayer(keras.layers.Layer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # Autocasting would round coordinates too: bfloat16 cannot represent pixel 257.
         super().__init__(*args, **{"autocast": False, **kwargs})
-        self.supports_jit = _library.XLA_AVAILABLE
+        self.supports_jit = _library.compiles_on_default_device()
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self._options()}

@@ -76,7 +76,9 @@ def flag(name: str, value: Any) -> bool:
 
 def int_pair(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
     """Checks one int or a pair of them, and returns `(y, x)`."""
-    is_sequence = isinstance(value, Sequence | np.ndarray) and not isinstance(value, str)
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    is_sequence = isinstance(value, Sequence) and not isinstance(value, str)
     pair = tuple(value) if is_sequence else (value, value)
     if len(pair) != 2:
         raise ArgumentValueError(f"`{name}` must be an int or a pair, but it is {value!r}.")

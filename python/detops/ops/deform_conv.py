@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +10,7 @@ import tensorflow as tf
 from detops._library import raw_op
 from detops.ops import arguments
 from detops.ops.arguments import ArgumentValueError, IntPair, TensorLike, op_function
+from detops.ops.deform_conv_pieces import OFFSETS_AND_MASK, InPieces
 from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
 
 SCRATCH_BYTES = 64 << 20
@@ -81,7 +81,8 @@ def deform_conv2d(
     if isinstance(sampled_bytes, int) and sampled_bytes <= SCRATCH_BYTES:
         rows = convolve(tf.range(pixels, dtype=tf.int64), *inputs)
     else:
-        rows = _in_pieces(convolve, pixels, sampled_bytes)(*inputs)
+        pieces = InPieces(convolve, pixels, tf.cast(sampled_bytes, tf.int64), SCRATCH_BYTES)
+        rows = pieces.forward(*inputs)
     outputs = tf.reshape(rows, [*grid, arguments.sizes(kernel, tf.int64)[-1]])
     return arguments.in_format(outputs, data_format)
 
@@ -144,70 +145,6 @@ def _convolve(
     return tf.reshape(tf.transpose(products, [1, 0, 2]), [count, filters])
 
 
-def _pieces(pixels: Any, total_bytes: Any, budget: Any) -> tf.Tensor:
-    """The pixels' indices in rows of one length, as XLA needs them, padded with -1."""
-    pixels = tf.cast(pixels, tf.int64)
-    count = tf.maximum(tf.minimum((total_bytes + budget - 1) // budget, pixels), 1)
-    length = (pixels + count - 1) // count
-    indices = tf.reshape(tf.range(count * length), [count, length])
-    return tf.where(indices < pixels, indices, tf.constant(-1, tf.int64))
-
-
-def _in_pieces(
-    convolve: Callable[..., tf.Tensor], pixels: Any, sampled_bytes: Any
-) -> Callable[..., tf.Tensor]:
-    """`convolve` on all pixels, a piece at a time. Autodiff would keep every piece's samples."""
-    sampled_bytes = tf.cast(sampled_bytes, tf.int64)
-
-    @tf.custom_gradient
-    def convolve_all(*inputs: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
-        features, *_, kernel = inputs
-        pieces = _pieces(pixels, sampled_bytes, SCRATCH_BYTES)
-        rows = tf.map_fn(
-            lambda piece: convolve(piece, *inputs),
-            pieces,
-            fn_output_signature=features.dtype,
-            parallel_iterations=1,
-        )
-        rows = tf.reshape(rows, [tf.size(pieces), arguments.sizes(kernel)[-1]])
-
-        def backward(grad: tf.Tensor) -> list[tf.Tensor]:
-            # Each piece yields a whole gradient of the features, so smaller pieces would save
-            # little memory and would make the time quadratic.
-            budget = tf.maximum(tf.size(features, tf.int64) * features.dtype.size, SCRATCH_BYTES)
-            pieces = _pieces(pixels, sampled_bytes, budget)
-            return _sum_of_gradients(convolve, inputs, pieces, tf.convert_to_tensor(grad))
-
-        return rows[:pixels], backward
-
-    return convolve_all
-
-
-def _sum_of_gradients(
-    convolve: Callable[..., tf.Tensor],
-    inputs: tuple[tf.Tensor, ...],
-    pieces: tf.Tensor,
-    grad: tf.Tensor,
-) -> list[tf.Tensor]:
-    padded = tf.pad(grad, [[0, tf.size(pieces) - tf.shape(grad)[0]], [0, 0]])
-    grads = tf.reshape(padded, [*arguments.sizes(pieces), arguments.sizes(grad)[1]])
-
-    def add_piece(sums: list[tf.Tensor], piece: tuple[tf.Tensor, tf.Tensor]) -> list[tf.Tensor]:
-        sources = [tf.identity(x) for x in inputs]  # two arguments may be one tensor
-        with tf.GradientTape() as tape:
-            tape.watch(sources)
-            rows = convolve(piece[0], *sources)
-        terms = tape.gradient(rows, sources, piece[1], unconnected_gradients="zero")
-        return [
-            tf.ensure_shape(total + tf.cast(term, total.dtype), total.shape)
-            for total, term in zip(sums, terms, strict=True)
-        ]
-
-    zeros = [tf.zeros_like(x, arguments.real_type(x.dtype)) for x in inputs]
-    sums = tf.foldl(add_piece, (pieces, grads), zeros, parallel_iterations=1)
-    return [tf.cast(total, x.dtype) for total, x in zip(sums, inputs, strict=True)]
-
-
 def _offsets_and_mask_gradients(forward: Forward, **replaced: tf.Tensor) -> dict[str, Any]:
     rows = functools.cache(lambda: forward.call("DeformSampleOffsetsGrad", **replaced))
 
@@ -237,4 +174,4 @@ def _sample_second_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]
     }
 
 
-refuse_gradient_of("DeformSampleOffsetsGrad", "the `offsets` and `mask` of deform_conv2d")
+refuse_gradient_of("DeformSampleOffsetsGrad", OFFSETS_AND_MASK)

@@ -49,12 +49,18 @@ def gradient_of(name: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def refuse_gradient_of(name: str, what: str) -> None:
-    """Makes differentiating a gradient op an error, where TensorFlow might give a silent zero."""
+def no_second_order(what: str) -> Callable[..., NoReturn]:
+    """A gradient function that raises an error, where TensorFlow might give a silent zero."""
 
-    @tf.RegisterGradient(f"Detops{name}")
-    def refuse(op: tf.Operation, *grads: tf.Tensor) -> NoReturn:
+    def refuse(*_: Any) -> NoReturn:
         raise NotImplementedError(
             f"There is no second-order gradient through {what}. "
             "Wrap them in tf.stop_gradient to differentiate the rest twice."
         )
+
+    return refuse
+
+
+def refuse_gradient_of(name: str, what: str) -> None:
+    """Makes differentiating a gradient op an error."""
+    tf.RegisterGradient(f"Detops{name}")(no_second_order(what))

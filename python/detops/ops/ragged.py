@@ -5,6 +5,7 @@ TensorFlow's own conversions do not compile, so these are written in ops that XL
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -21,7 +22,8 @@ def rows(name: str, value: TensorLike, dtype_hint: tf.DType) -> Rows:
     if _is_uneven_list(value):
         images = [arguments.tensor(name, image, dtype_hint) for image in value if len(image)]
         try:
-            stacked = tf.concat([tf.cast(image, images[0].dtype) for image in images], 0)
+            dtype = _common_type({image.dtype for image in images})
+            stacked = tf.concat([tf.cast(image, dtype) for image in images], 0)
         except (ValueError, tf.errors.InvalidArgumentError):
             shapes = [tuple(image.shape) for image in images]
             raise ArgumentTypeError(f"`{name}` has rows of different shapes: {shapes}.") from None
@@ -33,6 +35,18 @@ def rows(name: str, value: TensorLike, dtype_hint: tf.DType) -> Rows:
     # tf.ragged.constant makes every axis ragged. The reshape fails unless the inner ones are even.
     inner = value.values
     return value.with_values(tf.reshape(inner.flat_values, inner.bounding_shape()))
+
+
+def _common_type(dtypes: set[tf.DType]) -> tf.DType:
+    if len(dtypes) == 1:
+        return next(iter(dtypes))
+    if all(dtype.is_integer for dtype in dtypes):
+        return tf.int64
+    return tf.float64 if tf.float64 in dtypes else tf.float32
+
+
+def _under_xla() -> bool:
+    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def _is_uneven_list(value: Any) -> bool:
@@ -63,8 +77,8 @@ def stacked(value: Rows) -> tuple[tf.Tensor, tf.Tensor]:
     """The rows of all images, and the int64 splits between images."""
     if isinstance(value, tf.RaggedTensor):
         return value.values, tf.cast(value.row_splits, tf.int64)
-    batch, count, *row_shape = arguments.sizes(value, tf.int64)
-    splits = tf.range(batch + 1, dtype=tf.int64) * count
+    batch, count, *row_shape = arguments.sizes(value)  # XLA's dynamic sizes must be int32
+    splits = tf.range(batch + 1, dtype=tf.int64) * tf.cast(count, tf.int64)
     return tf.reshape(value, [batch * count, *row_shape]), splits
 
 
@@ -72,7 +86,7 @@ def padded(value: Rows, fill: float) -> tf.Tensor:
     """Pads every image's rows to one count."""
     if not isinstance(value, tf.RaggedTensor):
         return value
-    if tf.__internal__.get_enclosing_xla_context() is None:
+    if not _under_xla():
         return value.to_tensor(tf.constant(fill, value.dtype))
     # XLA needs a count that does not depend on data; the total is the only bound there is.
     values, splits = stacked(value)
@@ -91,8 +105,11 @@ def images_of(value: tf.RaggedTensor) -> tf.Tensor:
     return tf.searchsorted(splits[1:], places, side="right")
 
 
-def check_same_rows(name: str, value: Rows, other_name: str, other: Rows) -> None:
-    """Checks that two arguments are both dense or both ragged, with the same row counts."""
+def with_rows_of(name: str, value: Rows, other_name: str, other: Rows) -> Rows:
+    """Returns `value`, having checked that `other` is as dense or ragged, with the same row counts.
+
+    XLA has no assertions. There, counts that turn out to differ make all of `value` NaN.
+    """
     is_ragged = isinstance(value, tf.RaggedTensor)
     problem = f"`{name}` and `{other_name}` must have the same number of rows for each image"
     if is_ragged != isinstance(other, tf.RaggedTensor):
@@ -104,14 +121,19 @@ def check_same_rows(name: str, value: Rows, other_name: str, other: Rows) -> Non
             raise ArgumentValueError(
                 f"{problem}, but their shapes are {value.shape} and {other.shape}."
             )
-        return
+        return value
     if value.row_splits is other.row_splits:
-        return
+        return value
     splits = [stacked(value)[1], stacked(other)[1]]
     known = [tf.get_static_value(split) for split in splits]
     if known[0] is None or known[1] is None:
-        if tf.__internal__.get_enclosing_xla_context() is None:  # XLA has no assertions
-            tf.debugging.assert_equal(*splits, message=problem)
+        if _under_xla():
+            rows = arguments.coordinates(name, value.values)
+            return value.with_values(
+                tf.where(tf.reduce_all(splits[0] == splits[1]), rows, math.nan)
+            )
+        tf.debugging.assert_equal(*splits, message=problem)
     elif known[0].tolist() != known[1].tolist():
         counts = [(split[1:] - split[:-1]).tolist() for split in known]
         raise ArgumentValueError(f"{problem}, but they have {counts[0]} and {counts[1]}.")
+    return value

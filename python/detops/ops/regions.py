@@ -61,7 +61,7 @@ class Regions:
         else:
             axes = "(batch, rois, part rows, part columns, 2 x classes)"
             given = ragged.with_row_shape("offsets", given, [None] * 3, axes)
-            ragged.check_same_rows("offsets", given, "rois", self._given)
+            given = ragged.with_rows_of("offsets", given, "rois", self._given)
 
         dense = given.values if self._is_ragged else given
         if self._is_flat or self._is_ragged:

@@ -46,6 +46,7 @@ def nms(
     ([[1, 2, -1]], [2])
     """
     boxes = arguments.coordinates("boxes", boxes, tf.float32)
+    boxes = arguments.with_rank("boxes", boxes, 3, "(batch, boxes, 4)")
     if labels is None:
         labels = tf.constant([], tf.int32, [0, 0])
     else:
@@ -60,7 +61,7 @@ def nms(
             )
     indices, counts = raw_op(
         "Nms",
-        boxes=arguments.with_rank("boxes", boxes, 3, "(batch, boxes, 4)"),
+        boxes=boxes,
         scores=arguments.with_rank(
             "scores", arguments.coordinates("scores", scores), 2, "(batch, boxes)"
         ),

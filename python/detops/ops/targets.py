@@ -80,7 +80,7 @@ def multibox_target(
         "boxes", ragged.rows("boxes", boxes, tf.float32), [4], "(batch, truths, 4)"
     )
     labels = _index_rows("labels", labels, "(batch, truths)")
-    ragged.check_same_rows("boxes", boxes, "labels", labels)
+    boxes = ragged.with_rows_of("boxes", boxes, "labels", labels)
     dtype = tf.float64 if tf.float64 in (anchors.dtype, boxes.dtype) else tf.float32
 
     ratio = 0.0
@@ -163,7 +163,7 @@ def target_assign(
         "(batch, truths, anchors, 4)",
     )
     labels = _index_rows("labels", labels, "(batch, truths)")
-    ragged.check_same_rows("encoded_boxes", encoded_boxes, "labels", labels)
+    encoded_boxes = ragged.with_rows_of("encoded_boxes", encoded_boxes, "labels", labels)
     matches = arguments.indices("matches", matches)
     matches = arguments.with_rank("matches", matches, 2, "(batch, anchors)")
     if negatives is None:

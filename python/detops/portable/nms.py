@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from detops._assertions import after, require_shape
+from detops._assertions import after, refuse, require_shape
 from detops.boxes import box_iou
 from detops.ops.arguments import sizes
 from detops.portable.arithmetic import all_finite
@@ -33,7 +33,7 @@ def nms(
     if labels.shape[-1] == 0:
         labels = tf.zeros(tf.shape(boxes)[:2], tf.int32)
     else:
-        checks.append(require_shape("nms", "labels", labels, shape))
+        checks += [require_shape("nms", "labels", labels, shape), _refuse_unfit(labels)]
     boxes, scores, labels = after(checks, (boxes, scores, labels))
 
     def suppress(image: tuple[tf.Tensor, ...]) -> tf.Tensor:
@@ -51,6 +51,14 @@ def nms(
     )
     indices = tf.reshape(indices, [shape[0], max_outputs])
     return indices, tf.reduce_sum(tf.cast(indices >= 0, tf.int32), 1)
+
+
+def _refuse_unfit(labels: tf.Tensor) -> tf.Tensor:
+    rule = f" must be a whole number that fits in int32, above {tf.int32.min}."
+    return refuse(
+        labels == tf.int32.min,
+        lambda image, row: ["nms: `labels` row ", row, " of image ", image, rule],
+    )
 
 
 def _greedy(
