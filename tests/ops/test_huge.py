@@ -1,4 +1,4 @@
-"""Counts past 2**31. These need about 24 GB and some minutes: set DETOPS_TEST_HUGE=1."""
+"""Counts past 2**31. These need about 14 GB and a minute: set DETOPS_TEST_HUGE=1."""
 
 import os
 
