@@ -59,7 +59,7 @@ def _read(folder: Folder, file: Path) -> Settings | None:
     try:
         # The base loader leaves every value as text, so a class called "no" is not False.
         document = yaml.load(folder.text(file).expandtabs(), yaml.BaseLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, OverflowError) as error:  # The latter from an escape past Unicode.
         raise ValueError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(document, dict) or "names" not in document:
         return None
