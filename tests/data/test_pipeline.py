@@ -35,7 +35,7 @@ def dataset(tmp_path_factory):
 
 def epoch(dataset, **options):
     """Images, boxes and labels, joined over the batches."""
-    batches = data.batches(dataset, SIZE, 4, **options).as_numpy_iterator()
+    batches = data.batches(dataset, SIZE, 4, **{"seed": 0, **options}).as_numpy_iterator()
     rows = [
         (b["images"], b["bounding_boxes"]["boxes"], b["bounding_boxes"]["labels"]) for b in batches
     ]
@@ -127,6 +127,19 @@ def test_an_epoch_is_a_function_of_its_seed(dataset):
     assert not np.array_equal(first[0], other[0])
 
 
+@pytest.mark.parametrize("change", ["augment", "shuffle"])
+def test_without_a_seed_every_epoch_of_fit_differs(dataset, change):
+    batches = data.batches(dataset, SIZE, 11, **{change: True})
+
+    def two_epochs():
+        keras.utils.set_random_seed(0)
+        return [batch["images"].numpy() for _ in range(2) for batch in batches]
+
+    first, second = two_epochs()
+    assert not np.array_equal(first, second)
+    np.testing.assert_array_equal(two_epochs(), [first, second])
+
+
 def test_shuffling_gives_every_picture_once(dataset):
     plain, shuffled = (epoch(dataset, shuffle=s)[0].sum(axis=(1, 2, 3)).tolist() for s in (0, 1))
     assert plain != shuffled
@@ -150,6 +163,7 @@ def test_bad_arguments(dataset):
         ("image_size", (0, 4)),
         ("batch_size", 0),
         ("seed", -1),
+        ("seed", 2**63),
     ]:
         with pytest.raises(ValueError, match=f"`{name}` must be"):
             data.batches(dataset, **{"image_size": SIZE, "batch_size": 2, name: value})

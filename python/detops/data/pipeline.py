@@ -12,6 +12,7 @@ from detops.data.dataset import Dataset
 from detops.data.pictures import load_picture
 
 _SAME_COLORS = np.eye(4, 3, dtype=np.float32)
+_SEEDS = 2**63
 
 
 def batches(
@@ -21,7 +22,7 @@ def batches(
     *,
     augment: bool | Augmentation = False,
     shuffle: bool = False,
-    seed: int = 0,
+    seed: int | None = None,
 ) -> tf.data.Dataset:
     """One epoch of `dataset`, decoded as it is needed. Crowd boxes are left out.
 
@@ -31,7 +32,8 @@ def batches(
         batch_size: Pictures in a batch; the last one may have fewer.
         augment: Whether, or how, to vary the pictures.
         shuffle: Whether to shuffle them.
-        seed: Decides the order and the augmentation entirely; pass a new one for each epoch.
+        seed: Makes every pass have the same order and augmentation. With None each pass draws
+            its own, from NumPy's global generator, which `keras.utils.set_random_seed` sets.
 
     Returns:
         Batches of `{"images": (batch, height, width, 3), "bounding_boxes": {"boxes":
@@ -41,9 +43,10 @@ def batches(
     """
     if np.shape(image_size) != (2,) or not all(_is_count(side, 1) for side in image_size):
         raise ValueError(f"batches: `image_size` must be (height, width), but is {image_size!r}")
-    for name, value, least in (("batch_size", batch_size, 1), ("seed", seed, 0)):
-        if not _is_count(value, least):
-            raise ValueError(f"batches: `{name}` must be an integer from {least}, but is {value!r}")
+    if not _is_count(batch_size, 1):
+        raise ValueError(f"batches: `batch_size` must be an integer from 1, but is {batch_size!r}")
+    if seed is not None and not (_is_count(seed, 0) and seed < _SEEDS):
+        raise ValueError(f"batches: `seed` must be None or from 0 to 2**63 - 1, but is {seed!r}")
     if not isinstance(augment, bool | Augmentation):
         raise TypeError(f"batches: `augment` must be a bool or an Augmentation, but is {augment!r}")
     if not (samples := dataset.samples):
@@ -52,13 +55,21 @@ def batches(
     augmentation = Augmentation() if augment is True else augment
     most = max(int(np.sum(~sample.crowd)) for sample in samples) or 1
 
-    def load(index: int) -> tuple[np.ndarray, ...]:
+    def plan() -> np.ndarray:
+        """Returns a row for each picture in a pass: its index, and the seed of the pass."""
+        own_seed = np.random.randint(_SEEDS) if seed is None else seed
+        order = np.arange(len(samples))
+        if shuffle:
+            np.random.default_rng([own_seed, 0]).shuffle(order)
+        return np.stack([order, np.full_like(order, own_seed)], axis=1)
+
+    def load(index: int, own_seed: int) -> tuple[np.ndarray, ...]:
         sample = samples[index]
         boxes = sample.boxes[~sample.crowd] / np.tile([sample.width, sample.height], 2)
         labels = sample.labels[~sample.crowd]
         if augmentation:
             # A generator to each picture, so that the threads' timing changes nothing.
-            random = np.random.default_rng([seed, 1 + index])
+            random = np.random.default_rng([int(own_seed), 1 + int(index)])
             pixels = load_picture(sample.path, at_least=(2 * height, 2 * width))
             colors = augmentation.recolor(pixels, random)
             pixels, boxes, kept = augmentation.reframe(pixels, boxes, random)
@@ -71,9 +82,9 @@ def batches(
         return pixels, colors, padded_boxes, padded_labels
 
     @tf.autograph.experimental.do_not_convert
-    def example(index: tf.Tensor) -> dict[str, Any]:
+    def example(index: tf.Tensor, own_seed: tf.Tensor) -> dict[str, Any]:
         pixels, colors, boxes, labels = tf.numpy_function(
-            load, [index], [tf.uint8, tf.float32, tf.float32, tf.int32], stateful=False
+            load, [index, own_seed], [tf.uint8, tf.float32, tf.float32, tf.int32], stateful=False
         )
         image = resize_picture(tf.ensure_shape(pixels, (None, None, 3)), (height, width))
         if augmentation:
@@ -86,11 +97,16 @@ def batches(
             },
         }
 
-    order = np.arange(len(samples))
-    if shuffle:
-        np.random.default_rng([seed, 0]).shuffle(order)
-    examples = tf.data.Dataset.from_tensor_slices(order).map(
-        example, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
+    @tf.autograph.experimental.do_not_convert
+    def one_pass(_: tf.Tensor) -> tf.data.Dataset:
+        rows = tf.ensure_shape(tf.numpy_function(plan, [], tf.int64), (len(samples), 2))
+        return tf.data.Dataset.from_tensor_slices((rows[:, 0], rows[:, 1]))
+
+    examples = (
+        tf.data.Dataset.range(1)
+        .flat_map(one_pass)
+        .apply(tf.data.experimental.assert_cardinality(len(samples)))
+        .map(example, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
     )
     return examples.batch(batch_size).prefetch(2)
 
