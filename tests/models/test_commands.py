@@ -142,7 +142,7 @@ def test_evaluate_matches_classes_by_name(fixed, tmp_path, capsys):
     (tmp_path / "classes.txt").write_text("star\ncircle\n")
     detops("evaluate", fixed, tmp_path, "--json")
     scores = json.loads(capsys.readouterr().out)
-    assert scores["map"] == scores["map50"] == scores["map75"] == pytest.approx(0.5)
+    assert [scores[name] for name in ("map", "map50", "map75")] == pytest.approx([0.5] * 3)
     assert scores["classes"]["star"]["map"] == pytest.approx(1)
     detops("evaluate", fixed, tmp_path)
     assert capsys.readouterr().out.splitlines()[-1].split() == ["mean", "2", *["0.500"] * 3]
