@@ -33,8 +33,6 @@ struct TapPair {
 
   DETOPS_INLINE Iterator begin() const { return {*this, first}; }
   DETOPS_INLINE Iterator end() const { return {*this, last}; }
-  DETOPS_INLINE int size() const { return last - first; }
-  DETOPS_INLINE Tap<R> operator[](int index) const { return first + index == 0 ? low : high; }
   DETOPS_INLINE Range cells() const { return {low.cell + first, low.cell + last}; }
 
   Tap<R> low, high;

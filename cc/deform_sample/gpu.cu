@@ -6,62 +6,67 @@
 namespace detops {
 namespace {
 
-// One sample of one offset group.
+// One sample of one offset group. Samples are numbered as they lie in `columns`, where each has
+// `depth` elements.
+template <typename R>
 struct Place {
+  DETOPS_INLINE Place(const DeformGeometry<R>& geometry, int64_t index) {
+    const int64_t row = index / geometry.groups;
+    group = index - row * geometry.groups;
+    position = row / geometry.taps;
+    tap = row - position * geometry.taps;
+    pixel = geometry.PixelAt(position);
+    plane = geometry.PlaneOf(pixel.image);
+    plane.origin += group * geometry.depth;
+  }
+
   int64_t position, tap, group;
   Pixel pixel;
   Plane plane;
 };
 
-// Samples are numbered as they lie in `columns`, where each has `depth` elements.
 template <typename R>
-struct Samples : DeformGeometry<R> {
-  template <typename Args>
-  Samples(const DeformSampleAttrs& op, const Args& args)
-      : DeformGeometry<R>(op, args), by_groups(this->groups), by_taps(this->taps) {}
+int64_t SampleCount(const DeformGeometry<R>& geometry) {
+  return geometry.pixels.size() * geometry.samples_per_pixel();
+}
 
-  int64_t count() const { return this->pixels.size() * this->samples_per_pixel(); }
-
-  DETOPS_DEVICE Place At(int64_t index) const {
-    const auto [row, group] = by_groups.Divide(index);
-    const auto [position, tap] = by_taps.Divide(row);
-    const Pixel pixel = this->PixelAt(position);
-    Plane plane = this->PlaneOf(pixel.image);
-    plane.origin += group * this->depth;
-    return {position, tap, group, pixel, plane};
-  }
-
-  Divisor by_groups, by_taps;
-};
+// A few threads share a sample and each takes several packs, which spreads the cost of its
+// geometry.
+template <typename T>
+int64_t LanesFor(const Rows<T>& rows) {
+  return Min<int64_t>(rows.packs(), kSumLanes);
+}
 
 template <typename T>
 void Run(const Gpu& gpu, const DeformSample& op, const DeformSample::Args<T>& args) {
-  const Samples<Real<T>> samples(op, args);
-  const Rows<const T> features(args.features.data, samples.depth);
-  const Rows<T> columns(args.columns.data, samples.depth);
-  const Strips strips(samples.count(), columns.packs());
-  gpu.ForEach(strips.lines(), strips.lanes(), [=] DETOPS_DEVICE(int64_t line, int64_t lane) {
-    const auto [index, strip] = strips.At(line, lane);
-    const Place place = samples.At(index);
-    Gather(features, place.plane, samples.Masked(place.pixel, place.group, place.tap), strip,
-           columns, index * samples.depth);
+  const DeformGeometry<Real<T>> geometry(op, args);
+  const Rows<const T> features(args.features.data, geometry.depth);
+  const Rows<T> columns(args.columns.data, geometry.depth);
+  const int64_t lanes = LanesFor(columns);
+  gpu.ForEach(SampleCount(geometry), lanes, [=] DETOPS_DEVICE(int64_t index, int64_t lane) {
+    const Place<Real<T>> place(geometry, index);
+    const auto sample = geometry.Masked(place.pixel, place.group, place.tap);
+    for (int64_t pack = lane; pack < columns.packs(); pack += lanes) {
+      columns.Write(index * geometry.depth, pack, Gather(features, place.plane, sample, pack));
+    }
   });
 }
 
 template <typename T>
 void Run(const Gpu& gpu, const DeformSampleGrad& op, const DeformSampleGrad::Args<T>& args) {
   using R = Real<T>;
-  const Samples<R> samples(op, args);
-  const Rows<const T> grads(args.grad.data, samples.depth);
-  const Strips strips(samples.count(), grads.packs());
-  const SumTarget<T> target = {args.features_grad.data, args.features.size(), samples.depth,
-                               samples.depth, samples.pixels.size() * samples.taps};
-  Scatter(gpu, target, strips.lines(), strips.lanes(),
-          [=] DETOPS_DEVICE(int64_t line, int64_t lane, const auto& sums) {
-            const auto [index, strip] = strips.At(line, lane);
-            const Place place = samples.At(index);
-            Spread(sums, place.plane, samples.Masked(place.pixel, place.group, place.tap), strip,
-                   grads, index * samples.depth);
+  const DeformGeometry<R> geometry(op, args);
+  const Rows<const T> grads(args.grad.data, geometry.depth);
+  const int64_t lanes = LanesFor(grads);
+  const SumTarget<T> target = {args.features_grad.data, args.features.size(), geometry.depth,
+                               geometry.depth, geometry.pixels.size() * geometry.taps};
+  Scatter(gpu, target, SampleCount(geometry), lanes,
+          [=] DETOPS_DEVICE(int64_t index, int64_t lane, const Sums<R>& sums) {
+            const Place<R> place(geometry, index);
+            const auto sample = geometry.Masked(place.pixel, place.group, place.tap);
+            for (int64_t pack = lane; pack < grads.packs(); pack += lanes) {
+              Spread(sums, place.plane, sample, pack, grads.Read(index * geometry.depth, pack));
+            }
           });
 }
 
@@ -69,23 +74,25 @@ template <typename T>
 void Run(const Gpu& gpu, const DeformSampleOffsetsGrad& op,
          const DeformSampleOffsetsGrad::Args<T>& args) {
   using R = Real<T>;
-  const Samples<R> samples(op, args);
-  const Rows<const T> features(args.features.data, samples.depth);
-  const Rows<const T> grads(args.grad.data, samples.depth);
+  const DeformGeometry<R> geometry(op, args);
+  const Rows<const T> features(args.features.data, geometry.depth);
+  const Rows<const T> grads(args.grad.data, geometry.depth);
   gpu.SumLanes(
-      samples.count(),
+      SampleCount(geometry),
       [=] DETOPS_DEVICE(int64_t index, int lane) {
-        const Place place = samples.At(index);
+        const Place<R> place(geometry, index);
+        const auto sample = geometry.Bare(place.pixel, place.group, place.tap, true);
         Pack<R> derivatives{};
-        Differentiate(features, place.plane,
-                      samples.Bare(place.pixel, place.group, place.tap, true), lane, grads,
-                      index * samples.depth, derivatives);
+        for (int64_t pack = lane; pack < grads.packs(); pack += kSumLanes) {
+          Differentiate(features, place.plane, sample, pack,
+                        grads.Read(index * geometry.depth, pack), derivatives);
+        }
         return derivatives;
       },
       [=] DETOPS_DEVICE(int64_t index, const Pack<R>& derivatives) {
-        const Place place = samples.At(index);
-        samples.WriteGradients(args, place.position, place.pixel,
-                               samples.SampleIndex(place.group, place.tap), derivatives);
+        const Place<R> place(geometry, index);
+        geometry.WriteGradients(args, place.position, place.pixel,
+                                geometry.SampleIndex(place.group, place.tap), derivatives);
       });
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cc/core/numeric.h"
-#include "cc/gpu/divisor.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {

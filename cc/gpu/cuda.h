@@ -6,7 +6,6 @@
 #include "cc/gpu/base.h"
 
 #define DETOPS_DEVICE __device__
-#define DETOPS_UNROLL _Pragma("unroll")
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
@@ -90,11 +89,11 @@ constexpr int kFlatThreads = 256;
 
 template <typename Body>
 __global__ void __launch_bounds__(kFlatThreads)
-    ForEachKernel(int64_t count, Divisor cols, Body body) {
+    ForEachKernel(int64_t count, int64_t cols, Body body) {
   const int64_t index = int64_t{blockIdx.x} * kFlatThreads + threadIdx.x;
   if (index >= count) return;
-  const auto [row, col] = cols.Divide(index);
-  body(row, col);
+  const int64_t row = cols == 1 ? index : index / cols;
+  body(row, index - row * cols);
 }
 
 template <typename Part, typename Finish>
@@ -123,8 +122,7 @@ class Gpu : public GpuBase {
   template <typename Body>
   void ForEach(int64_t rows, int64_t cols, Body body) const {
     const int64_t count = rows * cols;
-    Launch(ForEachKernel<Body>, CeilDiv(count, kFlatThreads), kFlatThreads, count, Divisor(cols),
-           body);
+    Launch(ForEachKernel<Body>, CeilDiv(count, kFlatThreads), kFlatThreads, count, cols, body);
   }
 
   template <typename Part, typename Finish>

@@ -7,7 +7,6 @@
 #include "cc/gpu/base.h"
 
 #define DETOPS_DEVICE
-#define DETOPS_UNROLL
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
@@ -70,11 +69,7 @@ class Gpu : public GpuBase {
 
   template <typename Body>
   void ForEach(int64_t rows, int64_t cols, Body body) const {
-    const Divisor by_cols(cols);
-    Block(&random_).ForEach(rows * cols, [&](int64_t index) {
-      const auto [row, col] = by_cols.Divide(index);
-      body(row, col);
-    });
+    Block(&random_).ForEach(rows * cols, [&](int64_t index) { body(index / cols, index % cols); });
   }
 
   template <typename Part, typename Finish>

@@ -2,7 +2,6 @@
 // runs the same kernel bodies one thread at a time, in shuffled order. Both define:
 //
 //   DETOPS_DEVICE                        marks kernel lambdas and the functions that they call
-//   DETOPS_UNROLL                        unrolls the loop that follows
 //   AtomicAdd, AtomicMin, AtomicMax, AtomicOr, AtomicXor, AtomicCompareAndSwap, CountBits
 //   Gpu::ForEach(rows, cols, body)       a thread for each body(row, col); neighbours share a row
 //   Gpu::SumLanes(count, part, finish)   finish(item, sum of part(item, lane) over kSumLanes)

@@ -6,11 +6,6 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-template <typename T>
-DETOPS_INLINE Pack<Real<T>> Widen(const Pack<T>& pack) {
-  return {Widen(pack[0]), Widen(pack[1]), Widen(pack[2]), Widen(pack[3])};
-}
-
 // A tensor as rows of `channels` elements, each starting at a multiple of `stride`.
 template <typename T>
 struct Rows {
@@ -32,21 +27,24 @@ struct Rows {
   DETOPS_INLINE int64_t packs() const { return CeilDiv(channels, kPack); }
   DETOPS_INLINE bool Has(int64_t pack, int i) const { return pack * kPack + i < channels; }
 
-  // `row` is the offset of the row's first element. A thread goes on until it uses what it loads.
-  DETOPS_INLINE Pack<Element> Load(int64_t row, int64_t pack) const {
+  // `row` is the offset of the row's first element.
+  DETOPS_INLINE Pack<R> Read(int64_t row, int64_t pack) const {
     const T* source = data + row + pack * kPack;
-    if (aligned) return *reinterpret_cast<const Pack<Element>*>(source);
     Pack<Element> stored{};
-    for (int i = 0; i < kPack; ++i) {
-      if (Has(pack, i)) stored[i] = source[i];
+    if (aligned) {
+      stored = *reinterpret_cast<const Pack<Element>*>(source);
+    } else {
+      for (int i = 0; i < kPack; ++i) {
+        if (Has(pack, i)) stored[i] = source[i];
+      }
     }
-    return stored;
+    return {Widen(stored[0]), Widen(stored[1]), Widen(stored[2]), Widen(stored[3])};
   }
 
-  DETOPS_INLINE Pack<R> Read(int64_t row, int64_t pack) const { return Widen(Load(row, pack)); }
-
-  DETOPS_INLINE void Store(int64_t row, int64_t pack, const Pack<Element>& stored) const {
+  DETOPS_INLINE void Write(int64_t row, int64_t pack, const Pack<R>& values) const {
     T* target = data + row + pack * kPack;
+    Pack<T> stored;
+    for (int i = 0; i < kPack; ++i) stored[i] = Narrow<T>(values[i]);
     if (aligned) {
       *reinterpret_cast<Pack<T>*>(target) = stored;
     } else {
@@ -54,11 +52,6 @@ struct Rows {
         if (Has(pack, i)) target[i] = stored[i];
       }
     }
-  }
-
-  DETOPS_INLINE void Write(int64_t row, int64_t pack, const Pack<R>& values) const {
-    Store(row, pack,
-          {Narrow<T>(values[0]), Narrow<T>(values[1]), Narrow<T>(values[2]), Narrow<T>(values[3])});
   }
 };
 

@@ -23,8 +23,7 @@ struct VertexTable {
         points(lattice.vertices.shape[1]),
         corners(lattice.vertices.shape[2]),
         stride(RoundUp(channels, kPack)),
-        rows(gpu.Scratch<R>(size()), stride),
-        by_points(points) {}
+        rows(gpu.Scratch<R>(size()), stride) {}
 
   DETOPS_INLINE int64_t capacity() const { return points * corners; }
   DETOPS_INLINE int64_t size() const { return batch * capacity() * stride; }
@@ -41,7 +40,7 @@ struct VertexTable {
 
   // Points are numbered through the whole batch.
   DETOPS_DEVICE Pack<R> Slice(const R* weights, int64_t point, int64_t pack) const {
-    const int64_t image = by_points.Divide(point).quotient;
+    const int64_t image = point / points;
     Pack<R> sum{};
     for (int64_t n = point * corners; n < (point + 1) * corners; ++n) {
       sum = MulAdd(weights[n], Read(image, vertices[n], pack), sum);
@@ -54,25 +53,19 @@ struct VertexTable {
   const int32_t* counts;
   int64_t batch, points, corners, stride;
   Rows<R> rows;
-  Divisor by_points;
 };
 
 // value(point, pack) gives the values.
 template <typename R, typename Value>
 void Splat(const Gpu& gpu, const VertexTable<R>& table, const R* weights, Value value) {
   const int64_t runs = CeilDiv(table.points, kSplatRun), packs = table.rows.packs();
-  const Divisor by_runs(runs), by_packs(packs);
-  ForEachVertex(gpu, table.counts, table.batch, table.capacity(), packs,
-                [=] DETOPS_DEVICE(int64_t, int64_t row, int64_t pack) {
-                  table.rows.Store(row * table.stride, pack, {});
-                });
-  const SumTarget<R> target = {table.rows.data, table.size(),     table.stride,
-                               table.stride,    table.capacity(), true};
+  const SumTarget<R> target = {table.rows.data, table.size(), table.stride, table.stride,
+                               table.capacity()};
   Scatter(gpu, target, table.batch * runs, table.corners * packs,
-          [=] DETOPS_DEVICE(int64_t run, int64_t col, const auto& sums) {
-            const auto [image, own_run] = by_runs.Divide(run);
-            const auto [corner, pack] = by_packs.Divide(col);
-            const int64_t first = own_run * kSplatRun, begin = image * table.points + first;
+          [=] DETOPS_DEVICE(int64_t run, int64_t col, const Sums<R>& sums) {
+            const int64_t image = run / runs, first = (run - image * runs) * kSplatRun;
+            const int64_t corner = col / packs, pack = col - corner * packs;
+            const int64_t begin = image * table.points + first;
             const int64_t end = begin + Min(table.points - first, int64_t{kSplatRun});
             Pack<R> sum{};
             for (int64_t point = begin; point < end; ++point) {
@@ -140,8 +133,7 @@ void Run(const Gpu& gpu, const LatticeFilterWeightsGrad& op,
   const R gain = SliceGain<R>(table.corners - 1);
   gpu.ForEach(table.batch * table.points, table.corners,
               [=] DETOPS_DEVICE(int64_t point, int64_t corner) {
-                const int64_t image = table.by_points.Divide(point).quotient;
-                const int64_t n = point * table.corners + corner;
+                const int64_t image = point / table.points, n = point * table.corners + corner;
                 R dot = 0;
                 for (int64_t pack = 0; pack < grads.packs(); ++pack) {
                   dot += Dot(grads.Read(point * grads.channels, pack),

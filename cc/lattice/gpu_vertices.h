@@ -14,11 +14,9 @@ void ForEachVertex(const Gpu& gpu, const int32_t* counts, int64_t batch, int64_t
                    int64_t cols, Body body) {
   constexpr int64_t kThreads = 1 << 18;
   const int64_t stride = Min(CeilDiv(kThreads, batch * cols), capacity);
-  const Divisor by_stride(stride);
   gpu.ForEach(batch * stride, cols, [=] DETOPS_DEVICE(int64_t line, int64_t col) {
-    const auto [image, first] = by_stride.Divide(line);
-    const int64_t count = Min<int64_t>(counts[image], capacity);
-    for (int64_t vertex = first; vertex < count; vertex += stride) {
+    const int64_t image = line / stride, count = Min<int64_t>(counts[image], capacity);
+    for (int64_t vertex = line - image * stride; vertex < count; vertex += stride) {
       body(image, image * capacity + vertex, col);
     }
   });

@@ -1,7 +1,6 @@
 #include "cc/roi_max_pool/op.h"
 
 #include "cc/gpu/scatter.h"
-#include "cc/gpu/strip.h"
 #include "cc/roi_max_pool/geometry.h"
 
 namespace detops {
@@ -38,53 +37,42 @@ struct Maxima {
   Pack<int32_t> cells;
 };
 
-// Calls use(pack, maxima) for each pack of the strip.
-template <typename T, typename Use>
-DETOPS_DEVICE void Argmax(const Rows<const T>& features, Plane plane, Window window, Strip strip,
-                          Use use) {
-  using R = Real<T>;
-  Maxima<R> best[Strip::kPacks];
-  for (Maxima<R>& maxima : best) {
-    for (int i = 0; i < kPack; ++i) {
-      maxima.values[i] = -INFINITY;
-      maxima.cells[i] = window.first_cell;
-    }
+template <typename T>
+DETOPS_DEVICE Maxima<Real<T>> Argmax(const Rows<const T>& features, Plane plane, Window window,
+                                     int64_t pack) {
+  Maxima<Real<T>> best;
+  for (int i = 0; i < kPack; ++i) {
+    best.values[i] = -INFINITY;
+    best.cells[i] = window.first_cell;
   }
   for (int32_t y = 0; y < window.height; ++y) {
     const int32_t first = window.first_cell + y * static_cast<int32_t>(plane.width);
     for (int32_t cell = first; cell < first + window.width; ++cell) {
-      Pack<T> values[Strip::kPacks] = {};
-      strip.ForEach(
-          [&](int n, int64_t pack) { values[n] = features.Load(plane.At(0, cell), pack); });
-      for (int n = 0; n < Strip::kPacks; ++n) {
-        for (int i = 0; i < kPack; ++i) {
-          if (!Beats(Widen(values[n][i]), best[n].values[i])) continue;
-          best[n].values[i] = Widen(values[n][i]);
-          best[n].cells[i] = cell;
+      const Pack<Real<T>> values = features.Read(plane.At(0, cell), pack);
+      for (int i = 0; i < kPack; ++i) {
+        if (Beats(values[i], best.values[i])) {
+          best.values[i] = values[i];
+          best.cells[i] = cell;
         }
       }
     }
   }
-  strip.ForEach([&](int n, int64_t pack) { use(pack, best[n]); });
+  return best;
 }
 
 // Writes 0 for an empty bin, and else choose(plane, pack, maxima).
 template <typename T, typename Args, typename Choose>
 void PoolBins(const Gpu& gpu, const RoiMaxPoolAttrs& op, const Args& args, Choose choose) {
-  using R = Real<T>;
   const MaxPoolGeometry geometry(op, args);
   const Window* windows = FindWindows(gpu, geometry);
   const Rows<const T> features(args.features.data, geometry.channels);
   const Rows<T> pooled(args.pooled.data, geometry.channels);
-  const Strips strips(geometry.bins(), pooled.packs());
-  gpu.ForEach(strips.lines(), strips.lanes(), [=] DETOPS_DEVICE(int64_t line, int64_t lane) {
-    const auto [bin, strip] = strips.At(line, lane);
+  gpu.ForEach(geometry.bins(), pooled.packs(), [=] DETOPS_DEVICE(int64_t bin, int64_t pack) {
     const Window window = windows[bin];
     const Plane plane = geometry.PlaneOf(window.image);
-    const int64_t row = bin * geometry.channels;
-    Argmax(features, plane, window, strip, [&](int64_t pack, const Maxima<R>& best) {
-      pooled.Write(row, pack, window.empty() ? Pack<R>{} : choose(plane, pack, best));
-    });
+    Pack<Real<T>> result{};
+    if (!window.empty()) result = choose(plane, pack, Argmax(features, plane, window, pack));
+    pooled.Write(bin * geometry.channels, pack, result);
   });
 }
 
@@ -117,21 +105,16 @@ void Run(const Gpu& gpu, const RoiMaxPoolGrad& op, const RoiMaxPoolGrad::Args<T>
   const Rows<const T> features(args.features.data, channels), grads(args.grad.data, channels);
   const SumTarget<T> target = {args.features_grad.data, args.features.size(), channels, channels,
                                geometry.bins()};
-  const Strips strips(geometry.bins(), grads.packs());
-  Scatter(gpu, target, strips.lines(), strips.lanes(),
-          [=] DETOPS_DEVICE(int64_t line, int64_t lane, const auto& sums) {
-            const auto [bin, strip] = strips.At(line, lane);
+  Scatter(gpu, target, geometry.bins(), grads.packs(),
+          [=] DETOPS_DEVICE(int64_t bin, int64_t pack, const Sums<R>& sums) {
             const Window window = windows[bin];
             if (window.empty()) return;
             const Plane plane = geometry.PlaneOf(window.image);
-            const int64_t row = bin * channels;
-            Argmax(features, plane, window, strip, [&](int64_t pack, const Maxima<R>& best) {
-              const Pack<R> grad = grads.Read(row, pack);
-              for (int i = 0; i < kPack; ++i) {
-                if (grads.Has(pack, i))
-                  sums.Add(plane.At(0, best.cells[i]) + pack * kPack + i, grad[i]);
-              }
-            });
+            const Pack<R> grad = grads.Read(bin * channels, pack);
+            const Pack<int32_t> cells = Argmax(features, plane, window, pack).cells;
+            for (int i = 0; i < kPack; ++i) {
+              if (grads.Has(pack, i)) sums.Add(plane.At(0, cells[i]) + pack * kPack + i, grad[i]);
+            }
           });
 }
 

@@ -66,6 +66,10 @@ struct SampleGeometry {
         PartOf(bin.row, rows, group_rows) * group_cols + PartOf(bin.col, cols, group_cols);
     return bin.offset_class * groups() + group;
   }
+  // The channel of the map that is a plane's first; the others follow groups() apart.
+  DETOPS_INLINE int64_t FirstChannel(int64_t plane) const {
+    return plane / groups() * depth * groups() + plane % groups();
+  }
 
   // Bins are numbered as they lie in the pooled tensor, where each has `depth` elements.
   DETOPS_INLINE int64_t IndexInRoi(const Bin& bin) const {

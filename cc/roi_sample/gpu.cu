@@ -18,19 +18,15 @@ struct Bins : SampleGeometry<R> {
       : SampleGeometry<R>(op, args),
         capacity(this->max_taps()),
         lists(gpu.Scratch<List>(this->rois.count() * this->lists_per_roi())),
-        taps(gpu.Scratch<Tap<R>>(this->rois.count() * this->lists_per_roi() * capacity)),
-        by_classes(this->classes),
-        by_cols(this->cols),
-        by_rows(this->rows) {}
+        taps(gpu.Scratch<Tap<R>>(this->rois.count() * this->lists_per_roi() * capacity)) {}
 
   DETOPS_INLINE int64_t count() const { return this->rois.count() * this->bins_per_roi(); }
 
   DETOPS_INLINE Bin BinAt(int64_t index) const {
-    const auto [place, offset_class] = by_classes.Divide(index);
-    const auto [line, col] = by_cols.Divide(place);
-    const auto [roi, row] = by_rows.Divide(line);
-    return {roi, static_cast<int32_t>(row), static_cast<int32_t>(col),
-            static_cast<int32_t>(offset_class)};
+    const int64_t place = index / this->classes, line = place / this->cols, roi = line / this->rows;
+    return {roi, static_cast<int32_t>(line - roi * this->rows),
+            static_cast<int32_t>(place - line * this->cols),
+            static_cast<int32_t>(index - place * this->classes)};
   }
 
   DETOPS_INLINE int64_t ListIndex(const Bin& bin, Axis axis) const {
@@ -53,7 +49,6 @@ struct Bins : SampleGeometry<R> {
   int64_t capacity;
   List* lists;
   Tap<R>* taps;
-  Divisor by_classes, by_cols, by_rows;
 };
 
 template <typename R, typename Args>
@@ -79,26 +74,16 @@ Bins<R> FindTaps(const Gpu& gpu, const RoiSampleAttrs& op, const Args& args) {
   return bins;
 }
 
-// One pack of one plane at a few neighbouring cells, on its way from the map or back to it.
-struct Move {
-  static constexpr int kCells = 4;
-
-  int64_t in_map, in_planes, pack, cells;
-};
-
-// Neighbouring threads take neighbouring planes, and so neighbouring channels of the map.
-template <typename R, typename Body>
-void ForEachMove(const Gpu& gpu, const SampleGeometry<R>& g, Body body) {
-  const int64_t packs = CeilDiv(g.depth, kPack), runs = CeilDiv(g.cells(), Move::kCells);
-  const Divisor by_packs(packs), by_runs(runs), by_groups(g.groups());
-  gpu.ForEach(g.batch * runs, packs * g.planes(), [=] DETOPS_DEVICE(int64_t row, int64_t col) {
-    const auto [image, run] = by_runs.Divide(row);
-    const auto [plane, pack] = by_packs.Divide(col);
-    const auto [offset_class, group] = by_groups.Divide(plane);
-    const int64_t cell = run * Move::kCells;
-    const int64_t channel = (offset_class * g.depth + pack * kPack) * g.groups() + group;
-    body(Move{(image * g.cells() + cell) * g.channels + channel,
-              g.PlaneAt(image * g.planes() + plane).At(0, cell), pack, g.cells() - cell});
+// Calls move(offset in the map, offset in the planes, pack) for each pack of each cell of each
+// plane. Neighbouring threads take neighbouring planes, and so neighbouring channels of the map.
+template <typename R, typename Move>
+void ForEachPlanePack(const Gpu& gpu, const SampleGeometry<R>& g, Move move) {
+  const int64_t packs = CeilDiv(g.depth, kPack);
+  gpu.ForEach(g.batch * g.cells(), packs * g.planes(), [=] DETOPS_DEVICE(int64_t cell, int64_t n) {
+    const int64_t image = cell / g.cells(), plane = n / packs;
+    const Plane to = g.PlaneAt(image * g.planes() + plane);
+    move(cell * g.channels + g.FirstChannel(plane), to.At(0, cell - image * g.cells()),
+         n - plane * packs);
   });
 }
 
@@ -106,35 +91,24 @@ template <typename T>
 Rows<const T> Repacked(const Gpu& gpu, const Bins<Real<T>>& bins, const T* map) {
   if (!bins.repacked()) return {map, bins.depth};
   const Rows<T> planes(gpu.Scratch<T>(bins.planes_size()), bins.depth, bins.stride);
-  const int64_t groups = bins.groups(), channels = bins.channels, stride = bins.stride;
-  ForEachMove(gpu, bins, [=] DETOPS_DEVICE(Move move) {
-    Pack<T> values[Move::kCells] = {};
-    for (int n = 0; n < Move::kCells; ++n) {
-      for (int i = 0; i < kPack; ++i) {
-        if (n < move.cells && planes.Has(move.pack, i))
-          values[n][i] = map[move.in_map + n * channels + i * groups];
-      }
+  const int64_t groups = bins.groups();
+  ForEachPlanePack(gpu, bins, [=] DETOPS_DEVICE(int64_t from, int64_t to, int64_t pack) {
+    Pack<Real<T>> values{};
+    for (int i = 0; i < kPack; ++i) {
+      if (planes.Has(pack, i)) values[i] = Widen(map[from + (pack * kPack + i) * groups]);
     }
-    for (int n = 0; n < Move::kCells; ++n) {
-      if (n < move.cells) planes.Store(move.in_planes + n * stride, move.pack, values[n]);
-    }
+    planes.Write(to, pack, values);
   });
   return {planes.data, bins.depth, bins.stride};
 }
 
 template <typename T>
 void Unpack(const Gpu& gpu, const Bins<Real<T>>& bins, const Rows<const T>& planes, T* map) {
-  const int64_t groups = bins.groups(), channels = bins.channels, stride = bins.stride;
-  ForEachMove(gpu, bins, [=] DETOPS_DEVICE(Move move) {
-    Pack<T> values[Move::kCells] = {};
-    for (int n = 0; n < Move::kCells; ++n) {
-      if (n < move.cells) values[n] = planes.Load(move.in_planes + n * stride, move.pack);
-    }
-    for (int n = 0; n < Move::kCells; ++n) {
-      for (int i = 0; i < kPack; ++i) {
-        if (n < move.cells && planes.Has(move.pack, i))
-          map[move.in_map + n * channels + i * groups] = values[n][i];
-      }
+  const int64_t groups = bins.groups();
+  ForEachPlanePack(gpu, bins, [=] DETOPS_DEVICE(int64_t to, int64_t from, int64_t pack) {
+    const Pack<Real<T>> values = planes.Read(from, pack);
+    for (int i = 0; i < kPack; ++i) {
+      if (planes.Has(pack, i)) map[to + (pack * kPack + i) * groups] = Narrow<T>(values[i]);
     }
   });
 }
@@ -144,11 +118,10 @@ void Run(const Gpu& gpu, const RoiSample& op, const RoiSample::Args<T>& args) {
   const auto bins = FindTaps<Real<T>>(gpu, op, args);
   const Rows<const T> planes = Repacked(gpu, bins, args.features.data);
   const Rows<T> pooled(args.pooled.data, bins.depth);
-  const Strips strips(bins.count(), pooled.packs());
-  gpu.ForEach(strips.lines(), strips.lanes(), [=] DETOPS_DEVICE(int64_t line, int64_t lane) {
-    const auto [index, strip] = strips.At(line, lane);
+  gpu.ForEach(bins.count(), pooled.packs(), [=] DETOPS_DEVICE(int64_t index, int64_t pack) {
     const Bin bin = bins.BinAt(index);
-    Gather(planes, bins.PlaneFor(bin), bins.FootprintOf(bin), strip, pooled, index * bins.depth);
+    pooled.Write(index * bins.depth, pack,
+                 Gather(planes, bins.PlaneFor(bin), bins.FootprintOf(bin), pack));
   });
 }
 
@@ -159,13 +132,11 @@ void Run(const Gpu& gpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& 
   const Rows<const T> grads(args.grad.data, bins.depth);
   T* planes = bins.repacked() ? gpu.Scratch<T>(bins.planes_size()) : args.features_grad.data;
   const SumTarget<T> target = {planes, bins.planes_size(), bins.depth, bins.stride, bins.count()};
-  const Strips strips(bins.count(), grads.packs());
-  Scatter(gpu, target, strips.lines(), strips.lanes(),
-          [=] DETOPS_DEVICE(int64_t line, int64_t lane, const auto& sums) {
-            const auto [index, strip] = strips.At(line, lane);
+  Scatter(gpu, target, bins.count(), grads.packs(),
+          [=] DETOPS_DEVICE(int64_t index, int64_t pack, const Sums<R>& sums) {
             const Bin bin = bins.BinAt(index);
-            Spread(sums, bins.PlaneFor(bin), bins.FootprintOf(bin), strip, grads,
-                   index * bins.depth);
+            Spread(sums, bins.PlaneFor(bin), bins.FootprintOf(bin), pack,
+                   grads.Read(index * bins.depth, pack));
           });
   if (bins.repacked()) {
     Unpack<T>(gpu, bins, {planes, bins.depth, bins.stride}, args.features_grad.data);
@@ -182,21 +153,22 @@ void Run(const Gpu& gpu, const RoiSampleOffsetsGrad& op,
   const Rows<const T> planes = Repacked(gpu, bins, args.features.data);
   const Rows<const T> grads(args.grad.data, bins.depth);
 
-  const Divisor by_part_cols(bins.part_cols), by_part_rows(bins.part_rows);
   gpu.SumLanes(
       args.offsets_grad.size() / 2,
       [=] DETOPS_DEVICE(int64_t pair, int lane) {
-        const auto [part, offset_class] = bins.by_classes.Divide(pair);
-        const auto [line, part_col] = by_part_cols.Divide(part);
-        const auto [roi, part_row] = by_part_rows.Divide(line);
-        const Range rows = BinsOf(static_cast<int32_t>(part_row), bins.rows, bins.part_rows);
-        const Range cols = BinsOf(static_cast<int32_t>(part_col), bins.cols, bins.part_cols);
-        Bin bin = {roi, 0, 0, static_cast<int32_t>(offset_class)};
+        const int64_t part = pair / bins.classes, line = part / bins.part_cols;
+        const Range rows =
+            BinsOf(static_cast<int32_t>(line % bins.part_rows), bins.rows, bins.part_rows);
+        const Range cols =
+            BinsOf(static_cast<int32_t>(part % bins.part_cols), bins.cols, bins.part_cols);
+        Bin bin = {line / bins.part_rows, 0, 0, static_cast<int32_t>(pair % bins.classes)};
         Pack<R> derivatives{};
         for (bin.row = static_cast<int32_t>(rows.begin); bin.row < rows.end; ++bin.row) {
           for (bin.col = static_cast<int32_t>(cols.begin); bin.col < cols.end; ++bin.col) {
-            Differentiate(planes, bins.PlaneFor(bin), bins.FootprintOf(bin), lane, grads,
-                          bins.Index(bin) * bins.depth, derivatives);
+            for (int64_t pack = lane; pack < grads.packs(); pack += kSumLanes) {
+              Differentiate(planes, bins.PlaneFor(bin), bins.FootprintOf(bin), pack,
+                            grads.Read(bins.Index(bin) * bins.depth, pack), derivatives);
+            }
           }
         }
         return derivatives;

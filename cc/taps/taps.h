@@ -22,8 +22,6 @@ struct Taps {
 
   DETOPS_INLINE const Tap<R>* begin() const { return first; }
   DETOPS_INLINE const Tap<R>* end() const { return last; }
-  DETOPS_INLINE int size() const { return static_cast<int>(last - first); }
-  DETOPS_INLINE Tap<R> operator[](int index) const { return first[index]; }
   DETOPS_INLINE Range cells() const {
     return first == last ? Range{0, 0} : Range{first->cell, last[-1].cell + 1};
   }
