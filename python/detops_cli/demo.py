@@ -112,4 +112,4 @@ def _served_strip(version: Path, dataset: "Dataset") -> "Image.Image":
         drawings.append(
             training.draw(data.load_picture(path), found.above(0.5), dataset.class_names)
         )
-    return Image.fromarray(np.hstack(drawings))
+    return Image.fromarray(np.hstack([np.asarray(drawing) for drawing in drawings]))

@@ -11,6 +11,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 FLIPS = ("horizontal", "both", "none")
 
@@ -92,13 +93,14 @@ def run(args: argparse.Namespace) -> None:
         **{name: value for name, value in given.items() if value is not None},
         augmentation=Augmentation(args.flip != "none", vertical_flip=args.flip == "both"),
     )
+    pooling: dict[str, Any] = {"deformable_pooling": False} if args.plain_pooling else {}
     make_model = functools.partial(
         (models.SSD if args.model == "ssd" else models.RFCN).for_dataset,
         image_size=args.image_size,
         backbone=args.backbone,
         weights=None if args.weights == "random" else args.weights,
         deformable_convolution=args.deformable_conv,
-        **({"deformable_pooling": False} if args.plain_pooling else {}),
+        **pooling,
     )
 
     # The summaries wait until training starts, so that a mistake is the only line.

@@ -61,7 +61,8 @@ def _relative_shapes(dataset: "Dataset") -> tuple[np.ndarray, np.ndarray]:
 
     Every class weighs the same, as it does in mAP, however few boxes it has.
     """
-    shapes, labels = [], []
+    shapes: list[tuple[float, float]] = []
+    labels: list[int] = []
     for sample in dataset.samples:
         single = ~np.asarray(sample.crowd, bool)
         x1, y1, x2, y2 = np.reshape(sample.boxes, (-1, 4))[single].T
