@@ -132,7 +132,9 @@ def with_rows_of(name: str, value: Rows, other_name: str, other: Rows) -> Rows:
             return value.with_values(
                 tf.where(tf.reduce_all(splits[0] == splits[1]), rows, math.nan)
             )
-        tf.debugging.assert_equal(*splits, message=problem)
+        # Held back, so that the kernel does not fail first, less clearly.
+        with tf.control_dependencies([tf.debugging.assert_equal(*splits, message=problem)]):
+            return value.with_values(tf.identity(value.values))
     elif known[0].tolist() != known[1].tolist():
         counts = [(split[1:] - split[:-1]).tolist() for split in known]
         raise ArgumentValueError(f"{problem}, but they have {counts[0]} and {counts[1]}.")
