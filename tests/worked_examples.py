@@ -1,4 +1,4 @@
-"""Small calls whose results are known by hand. Each has gone wrong in some other library."""
+"""Small calls with known results. Each has gone wrong in some other library."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The public functions against other libraries' recorded results, and results known by hand."""
+"""The public functions against other libraries' recorded results, and worked examples."""
 
 import pytest
 
