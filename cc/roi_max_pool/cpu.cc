@@ -198,7 +198,7 @@ template <typename T, typename R>
 }
 
 // The same for a strip. A second walk over the window, which finds the first cell that holds each
-// maximum, costs less than remembering places and then adding a lane at a time.
+// maximum, costs about as much as remembering places and adding by lanes, and is all vectors.
 template <typename T, typename R, int kVectors>
 DETOPS_INLINE void AddAtMaxima(const Tile<R>& tile, const Reader<T>& features, const Window& window,
                                Channels<kVectors> channels, const Reader<T>& grad, int64_t row) {
