@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from detops._tensors import number_in, real_tensors
+from detops._checks import number_in, real_tensors
 from detops.ops import Targets
 from detops.ops.arguments import (
     ArgumentTypeError,

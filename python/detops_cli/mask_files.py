@@ -1,6 +1,5 @@
-"""Reads, writes and draws masks."""
+"""Masks as PNG and .npy files."""
 
-import colorsys
 import dataclasses
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
+from detops_cli.mask_drawing import distinct_colours
 from detops_cli.refinement import Mask
 
 # Pixels times labels. The CRF needs several float32 arrays of this size at once.
@@ -74,7 +74,7 @@ def _read_array(path: Path, unknown: int | None, size: Size) -> Mask:
     if shares.shape[-1] == 1:
         shares = np.concatenate([1 - shares, shares], -1)
     names = np.arange(shares.shape[-1])
-    return Mask(shares, names, is_soft=True, palette=_distinct_colours(names).ravel().tolist())
+    return Mask(shares, names, is_soft=True, palette=distinct_colours(names).ravel().tolist())
 
 
 def _from_labels(labels: np.ndarray, unknown: int | None, size: Size) -> Mask:
@@ -105,25 +105,3 @@ def write(path: Path, mask: Mask) -> None:
     if mask.palette and fits_a_byte:
         image.putpalette(mask.palette)
     image.save(path, transparency=mask.transparency)
-
-
-def draw(path: Path, picture: np.ndarray, *masks: Mask) -> None:
-    """Lays each mask over the picture, side by side. Unknown pixels are grey."""
-    panels = []
-    for mask in masks:
-        colours = _distinct_colours(np.arange(mask.names.max() + 1))
-        own = np.reshape(mask.palette or [], (-1, 3))[: len(colours)]
-        colours[: len(own)] = own
-        # Label -1 reads the last row.
-        tint = np.vstack([colours, [160] * 3])[mask.labels()]
-        panels.append((picture + tint) // 2)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.hstack(panels).astype(np.uint8)).save(path)
-
-
-def _distinct_colours(labels: np.ndarray) -> np.ndarray:
-    """Black for 0, then hues a golden angle apart, as `(labels, 3)`."""
-    hues = [
-        colorsys.hsv_to_rgb(label * 0.381966 % 1, 0.85, 255.0 * (label > 0)) for label in labels
-    ]
-    return np.array(hues, np.int64)

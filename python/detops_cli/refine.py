@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
     _check(args)
     import detops
     from detops.data import load_picture
-    from detops_cli import mask_files, refinement
+    from detops_cli import mask_drawing, mask_files, refinement
 
     kernels = args.kernel and [detops.CRFKernel(**fields) for fields in args.kernel]
     picture = load_picture(args.image)
@@ -80,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
     refined = refinement.refine(mask, picture, kernels, args.iterations, args.confidence)
     mask_files.write(args.out, refined)
     if args.draw:
-        mask_files.draw(args.draw, picture, mask, refined)
+        mask_drawing.draw(args.draw, picture, mask, refined)
 
     before, after = mask.labels(), refined.labels()
     facts = {

@@ -5,7 +5,6 @@ import tensorflow as tf
 
 import detops
 from detops import layers
-from detops.layers import filtering
 from tests.vectors import assert_close
 
 rng = np.random.default_rng(0)
@@ -22,7 +21,7 @@ def test_a_saved_model_keeps_the_defaults_that_it_was_built_with(tmp_path, monke
     inputs = keras.Input((None, None, 3)), keras.Input((None, None, 3))
     model = keras.Model(inputs, layers.DenseCRF()(*inputs))
     model.save(tmp_path / "crf.keras")
-    monkeypatch.setattr(filtering, "default_kernels", lambda _: [detops.CRFKernel(9)])
+    monkeypatch.setattr("detops.layers.crf.default_kernels", lambda _: [detops.CRFKernel(9)])
     reloaded = keras.models.load_model(tmp_path / "crf.keras")
     assert_close(reloaded((LOGITS, IMAGE)), model((LOGITS, IMAGE)), 0)
 

@@ -6,11 +6,11 @@ import struct
 import subprocess
 import sys
 import zlib
-from pathlib import Path
 
 import pytest
 
 from tests.data.writers import CAT, picture, voc, write
+from tests.ops.processes import CHECKOUT
 
 SCRIPT = """
 import json, pathlib, resource, sys
@@ -72,7 +72,7 @@ def messages(tmp_path_factory):
             write(root / case, {name: content})
     done = subprocess.run(
         [sys.executable, "-c", SCRIPT, root],
-        cwd=Path(__file__).parents[2],
+        cwd=CHECKOUT,
         capture_output=True,
         text=True,
     )

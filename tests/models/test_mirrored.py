@@ -1,12 +1,13 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
+
+from tests.ops.processes import CHECKOUT
 
 
 def test_fit_on_two_devices_matches_one(shapes_folder):
     command = [sys.executable, "-m", "tests.models.mirrored", shapes_folder]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    done = subprocess.run(command, capture_output=True, text=True, cwd=CHECKOUT)
     assert done.returncode == 0, done.stderr
     results = json.loads(done.stdout)
     assert list(results) == ["SSD", "RFCN"]

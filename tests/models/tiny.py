@@ -21,8 +21,8 @@ def plain_backbone():
 def detector(kind, dataset, **options):
     if kind is models.RFCN:
         options = {"grid_size": 3, "num_proposals": 24, "hard_examples": 16, **options}
-    options.setdefault("backbone", None)
-    options["backbone"] = options["backbone"] or plain_backbone()
+    if "backbone" not in options:
+        options["backbone"] = plain_backbone()
     return kind.for_dataset(dataset, **{"image_size": SIZE, "head_width": 32, **options})
 
 

@@ -12,7 +12,6 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import detops
 from detops import serving
-from detops.portable.rewriting import nodes_of
 from detops.serving import versions, warmup
 from detops.serving.graph_file import foreign_ops
 from detops_cli.__main__ import main
@@ -61,9 +60,7 @@ def test_cached_function_is_exported_and_the_model_is_left_alone(tmp_path):
         model.pool.get_concrete_function().graph.as_graph_def()
     )
     written = (folder / "saved_model.pb").read_bytes()
-    assert b"DetopsRoiMaxPool" not in {
-        n.op.encode() for n in nodes_of(meta_graph(folder).graph_def)
-    }
+    assert not foreign_ops(meta_graph(folder).graph_def)
     assert not any(
         op.name.startswith("Detops") for op in meta_graph(folder).meta_info_def.stripped_op_list.op
     )

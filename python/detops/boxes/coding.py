@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from detops._tensors import number_in, real_tensors
+from detops._checks import number_in, real_tensors
 from detops.boxes.geometry import centres, sides
 from detops.ops.arguments import ArgumentValueError, TensorLike, number, op_function
 

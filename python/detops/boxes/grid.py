@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from detops._tensors import check_shapes
+from detops._checks import check_shapes
 from detops.ops.arguments import ArgumentValueError, TensorLike, coordinates, indices, op_function
 
 

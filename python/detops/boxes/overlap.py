@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from detops._tensors import real_tensors
+from detops._checks import real_tensors
 from detops.boxes.geometry import sides
 from detops.ops.arguments import TensorLike, op_function
 

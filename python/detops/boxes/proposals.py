@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from detops._tensors import number_in, real_tensors
+from detops._checks import number_in, real_tensors
 from detops.boxes.coding import SSD_VARIANCES, decode_boxes
 from detops.boxes.selection import best_candidates, clip_boxes, is_usable, take
 from detops.ops import nms

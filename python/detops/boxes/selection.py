@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from detops._tensors import check_shapes
+from detops._checks import check_shapes
 from detops.boxes.geometry import sides
 from detops.ops.arguments import TensorLike, coordinates, integer
 

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from detops import ops
-from detops._tensors import real_tensors
+from detops._checks import real_tensors
 from detops.ops.arguments import IntPair, TensorLike, op_function
 
 __all__ = ["ROIPooling"]

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from detops import ops
-from detops._tensors import check_shapes
+from detops._checks import check_shapes
 from detops.ops.arguments import ArgumentValueError, TensorLike, indices, op_function, sizes, tensor
 
 __all__ = ["target_assign"]

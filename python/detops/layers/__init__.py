@@ -5,7 +5,8 @@ coordinates as they come. Importing this module lets `keras.models.load_model` f
 """
 
 from detops.layers.convolution import DeformableConv2D
-from detops.layers.filtering import DenseCRF, PermutohedralFilter
+from detops.layers.crf import DenseCRF
+from detops.layers.filtering import PermutohedralFilter
 from detops.layers.loss import MultiBoxLoss
 from detops.layers.pooling import DeformablePSROIPooling, PSROIPooling, ROIAlign, ROIPooling
 from detops.layers.suppression import NonMaxSuppression

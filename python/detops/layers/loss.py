@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops._tensors import number_in
+from detops._checks import number_in
 from detops.layers.base import OpLayer, serializable
 from detops.losses import NORMALIZATIONS, multibox_loss
 from detops.ops import Targets

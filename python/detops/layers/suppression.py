@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from detops import ops
-from detops._tensors import number_in
+from detops._checks import number_in
 from detops.layers.base import OpLayer, optional_number, serializable
 from detops.ops.arguments import integer
 

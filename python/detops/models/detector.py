@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from detops._tensors import check_shapes, number_in
+from detops._checks import check_shapes, number_in
 from detops.boxes import decode_detections
 from detops.models.fitting import fit_anchor_sizes, fit_image_size
 from detops.models.heads import plan_levels

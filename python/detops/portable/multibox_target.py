@@ -7,7 +7,7 @@ import math
 import tensorflow as tf
 
 from detops._assertions import after, refuse, require_shape
-from detops.boxes import box_iou
+from detops.boxes import box_iou, encode_boxes
 from detops.ops.arguments import sizes
 from detops.portable.arithmetic import all_finite
 
@@ -63,8 +63,9 @@ def multibox_target(
 
     truths, classes = (tf.gather(x, tf.maximum(matches, 0), batch_dims=1) for x in (boxes, labels))
     variances = [variance_x, variance_y, variance_width, variance_height]
+    codes = encode_boxes(anchors, truths, variances=variances)
     return (
-        tf.where(positive[..., None], _codes(anchors, truths) / variances, tf.zeros([], real)),
+        tf.where(positive[..., None], codes, tf.zeros([], real)),
         tf.cast(positive, real),
         tf.where(positive, classes + 1, tf.where(negative, 0, ignore_label)),
         tf.cast(positive | negative, real),
@@ -132,9 +133,3 @@ def _hardest(candidates: tf.Tensor, logits: tf.Tensor, wanted: tf.Tensor) -> tf.
     hardness = tf.where(candidates, tf.maximum(log_odds, tf.float64.min), never)
     ranks = tf.argsort(tf.argsort(hardness, direction="DESCENDING", stable=True))
     return candidates & (tf.cast(ranks, tf.float32) < wanted)
-
-
-def _codes(anchors: tf.Tensor, truths: tf.Tensor) -> tf.Tensor:
-    (low, high), (true_low, true_high) = tf.split(anchors, 2, -1), tf.split(truths, 2, -1)
-    shift = (true_low + true_high) / 2 - (low + high) / 2
-    return tf.concat([shift / (high - low), tf.math.log((true_high - true_low) / (high - low))], -1)

@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from detops._assertions import after, refuse, require_shape
 from detops.ops.arguments import real_type, sizes
-from detops.portable import roi_samples
+from detops.portable import sample_positions
 from detops.portable.arithmetic import all_finite, clamp, exceeds
-from detops.portable.roi_samples import Extent, Samples
 from detops.portable.rois import Rois
+from detops.portable.sample_positions import Extent, Samples
 from detops.portable.taps import Taps, in_pieces, weighted_sums
 
 FUNCTIONS = {
@@ -57,18 +57,20 @@ def roi_sample(
 
     def samples_of(extent: Extent, shift: tf.Tensor) -> Samples:
         if method == "bilinear":
-            return roi_samples.bilinear(extent)
+            return sample_positions.bilinear(extent)
         if method == "align":
-            return roi_samples.align(extent, spatial_scale, aligned, sampling_ratio)
+            return sample_positions.align(extent, spatial_scale, aligned, sampling_ratio)
         if method == "average":
-            return roi_samples.average(extent, spatial_scale)
-        return roi_samples.deformable(extent, spatial_scale, sampling_ratio, offset_scale * shift)
+            return sample_positions.average(extent, spatial_scale)
+        return sample_positions.deformable(
+            extent, spatial_scale, sampling_ratio, offset_scale * shift
+        )
 
     def most_samples(extent: Extent) -> tf.Tensor:
         if method == "average":
-            return tf.reduce_max(roi_samples.covered_cells(extent, spatial_scale)[1])
+            return tf.reduce_max(sample_positions.covered_cells(extent, spatial_scale)[1])
         if method == "align" and not sampling_ratio:
-            counts = roi_samples.aligned_bins(extent, spatial_scale, aligned, 0)[2]
+            counts = sample_positions.aligned_bins(extent, spatial_scale, aligned, 0)[2]
             return tf.reduce_max(_within_limit(regions, tf.reshape(counts, [-1])))
         return tf.constant(float(sampling_ratio))
 

@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import math
 import os
-import sys
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -20,14 +19,11 @@ from detops.training import cluster
 from detops.training.evaluation import check_classes, evaluate
 from detops.training.folder import Checkpoint, RunFolder
 from detops.training.prediction import Predictor
+from detops.training.progress import to_stderr
 from detops.training.recipe import Recipe
 
 SECONDS_BETWEEN_CHECKPOINTS = 120
 VALIDATIONS = 4
-
-
-def to_stderr(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
 
 
 def train(

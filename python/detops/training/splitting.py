@@ -9,7 +9,7 @@ import numpy as np
 from detops.data import Dataset, read, splits
 from detops.data.names import role_of
 from detops.data.problems import printable
-from detops.training.run import to_stderr
+from detops.training.progress import to_stderr
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 500
 # With fewer pictures than this, none can be spared.

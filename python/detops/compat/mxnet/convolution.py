@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from detops import ops
-from detops._tensors import check_shapes
+from detops._checks import check_shapes
 from detops.ops.arguments import (
     ArgumentValueError,
     IntPair,

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from detops import boxes, ops
-from detops._tensors import check_shapes, real_tensors
+from detops._checks import check_shapes, real_tensors
 from detops.boxes.coding import SSD_VARIANCES
 from detops.boxes.selection import best_candidates, clip_boxes, take
 from detops.ops.arguments import (

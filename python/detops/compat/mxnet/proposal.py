@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from detops import boxes, ops
-from detops._tensors import real_tensors
+from detops._checks import real_tensors
 from detops.boxes.geometry import sides
 from detops.boxes.selection import best_candidates, clip_boxes, take
 from detops.ops.arguments import TensorLike, integer, op_function, sizes
