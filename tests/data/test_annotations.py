@@ -190,6 +190,7 @@ BROKEN = [
     (row("-1 .5 .5 .5 .5"), "must be a whole number from 0"),
     ({"data.yaml": "names: [cat", "a.txt": ""}, "not valid YAML"),
     ({"data.yaml": "names: cat", "a.txt": ""}, "`names` must be a list"),
+    ({"data.yaml": "names: []", "classes.txt": "cat", "a.txt": ""}, "`names` lists no classes"),
     ({"b.names": "dog\ncat", "a.names": "cat\ndog", "a.txt": ""}, "its classes differ"),
 ]
 

@@ -276,6 +276,21 @@ def test_yolo_class_names(tmp_path, files, names):
     assert dataset.samples[0].labels.tolist() == [1, 0]
 
 
+@pytest.mark.parametrize("text", ["", "\ufeff \r\n"], ids=["empty", "blank"])
+@pytest.mark.parametrize(
+    ("empty", "files", "names"),
+    [
+        ("classes.txt", {"a.txt": yolo(DOG)}, ("1",)),
+        ("obj.names", {"a.txt": yolo(DOG), "classes.txt": NAMES}, ("cat", "dog")),
+        ("labelmap.txt", {"a.xml": voc(DOG)}, ("dog",)),
+    ],
+)
+def test_an_empty_list_of_classes_is_reported(tmp_path, empty, files, names, text):
+    dataset = data.read(write(tmp_path, files | {"a.jpg": picture(), empty: text}))
+    assert dataset.class_names == names
+    assert f"{tmp_path / empty}: it lists no classes" in dataset.summary()
+
+
 def test_names_that_differ_in_case_are_pointed_out(tmp_path):
     write(tmp_path, {"a.jpg": picture(), "a.xml": voc(CAT, ("Cat", *CAT[1:]))})
     assert "'Cat' and 'cat' are two classes" in data.read(tmp_path).summary()

@@ -86,6 +86,8 @@ def _label_map(folder: Folder) -> list[str]:
     for file in folder.files:
         if file.name.lower() == "labelmap.txt":
             with folder.reading(file):
-                for place, line in folder.lines(file):
+                if not (lines := folder.lines(file)):
+                    folder.report(Kind.SKIPPED_FILE, file, "it lists no classes")
+                for place, line in lines:
                     names.append(class_name(line.rsplit(":", 3)[0], f"line {place}"))
     return [name for name in names if name != "background"]

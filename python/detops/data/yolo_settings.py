@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from detops.data.folder import Folder
-from detops.data.problems import brief
+from detops.data.problems import Kind, brief
 from detops.data.records import class_name
 
 _YAML = (".yaml", ".yml")
@@ -55,7 +55,10 @@ def _agreed(folder: Folder, found: dict[Path, Settings]) -> Settings:
 def _read(folder: Folder, file: Path) -> Settings | None:
     if file.suffix.lower() not in _YAML:
         names = [class_name(line, f"line {number}") for number, line in folder.lines(file)]
-        return Settings(dict(enumerate(names))) if names else None
+        if not names:
+            folder.report(Kind.SKIPPED_FILE, file, "it lists no classes")
+            return None
+        return Settings(dict(enumerate(names)))
     try:
         # The base loader leaves every value as text, so a class called "no" is not False.
         document = yaml.load(folder.text(file).expandtabs(), yaml.BaseLoader)
@@ -78,4 +81,6 @@ def _class_names(names: object) -> dict[int, str]:
         numbered = sorted({int(key): name for key, name in names.items()}.items())
     else:
         raise ValueError(f"`names` must be a list or numbered names, but is {brief(names)}")
+    if not numbered:
+        raise ValueError("`names` lists no classes")
     return {index: class_name(name, f"`names` entry {index}") for index, name in numbered}
