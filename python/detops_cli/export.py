@@ -23,19 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    file = args.model / "model.keras" if args.model.is_dir() else args.model
-    if not file.is_file():
-        raise FileNotFoundError(f"There is no model at {file}.")
-
-    import keras
-
     from detops import serving
+    from detops.models.files import find_model, load_model
 
-    try:
-        model = keras.saving.load_model(file.absolute(), compile=False)
-    except Exception as error:  # Keras raises many types on a damaged or foreign file.
-        raise ValueError(f"{file} cannot be loaded: {str(error)[:300]}") from error
-    version = serving.export(model, args.folder, ops=args.ops)
+    version = serving.export(load_model(find_model(args.model)), args.folder, ops=args.ops)
     library = str(serving.OP_LIBRARY) if args.ops == "native" else None
     facts = {"path": str(version), "ops": args.ops, "op_library": library}
     print(json.dumps(facts) if args.json else version)

@@ -83,7 +83,8 @@ def run(args: argparse.Namespace) -> None:
 
     from detops import models, training
     from detops.data import Augmentation
-    from detops.training.folder import MODEL, RunFolder
+    from detops.models.files import MODEL
+    from detops.training.folder import RunFolder
 
     RunFolder(args.out, args.overwrite).check()
     given = {

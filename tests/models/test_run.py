@@ -14,7 +14,8 @@ from detops.training.shapes import write_shapes
 from detops.training.splitting import evaluation_split
 from tests.models import tiny
 
-RECIPE = Recipe(epochs=2, batch_size=4)
+# NumPy's numbers, which JSON does not take as they are.
+RECIPE = Recipe(epochs=np.int64(2), batch_size=np.int32(4), learning_rate=np.float32(1e-3))
 train = functools.partial(training.train, functools.partial(tiny.detector, SSD))
 
 

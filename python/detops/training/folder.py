@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detops.models import Detector
+from detops.models.files import CHECKPOINT, MODEL
 
-MODEL, HISTORY, CHECKPOINT = "model.keras", "history.json", "checkpoint.npz"
+HISTORY = "history.json"
 START_AGAIN = "choose another folder, or pass --overwrite to start again"
 
 
@@ -61,20 +62,20 @@ class RunFolder:
         if not (self.path / CHECKPOINT).exists():
             return None
         try:
-            return self._read_checkpoint(json.loads(json.dumps(settings)))
+            return self._read_checkpoint(json.loads(_to_json(settings)))
         except ValueError:
             if self.overwrite:
                 return None
             raise
 
     def save_checkpoint(self, settings: dict[str, Any], checkpoint: Checkpoint) -> None:
-        notes = json.dumps({"settings": settings, "history": checkpoint.history})
+        notes = _to_json({"settings": settings, "history": checkpoint.history})
         with self._replacing(CHECKPOINT) as draft:
             np.savez(draft, *checkpoint.values, notes=notes)
 
     def finish(self, model: Detector, settings: dict[str, Any], history: Sequence[Any]) -> None:
         with self._replacing(HISTORY) as draft:
-            draft.write_text(json.dumps({"settings": settings, "epochs": history}, indent=1))
+            draft.write_text(_to_json({"settings": settings, "epochs": history}, indent=1))
         with self._replacing(MODEL) as draft:
             model.save(draft)
         (self.path / CHECKPOINT).unlink(missing_ok=True)
@@ -106,3 +107,8 @@ class RunFolder:
             draft.replace(self.path / name)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _to_json(value: Any, indent: int | None = None) -> str:
+    """Settings may hold NumPy's numbers, as those from a search over them do."""
+    return json.dumps(value, indent=indent, default=lambda number: number.item())

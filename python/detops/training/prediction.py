@@ -4,17 +4,15 @@ import itertools
 import os
 import zipfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from detops._pictures import resize_picture
 from detops.data import load_picture
 from detops.models import Detector
-from detops.training.folder import CHECKPOINT, MODEL
+from detops.models.files import find_model, load_model
 
 BATCH_SIZE = 8
 
@@ -62,18 +60,10 @@ class Predictor:
 
 def load_detector(path: str | os.PathLike[str]) -> Detector:
     """Loads a detector from a `.keras` file or a run's folder. Nothing is downloaded."""
-    file = Path(path, MODEL) if os.path.isdir(path) else Path(path)
-    if not file.is_file():
-        unfinished = file.with_name(CHECKPOINT).exists()
-        hint = " Its run is unfinished; repeat the training command." if unfinished else ""
-        raise FileNotFoundError(f"There is no model at {file}.{hint}")
+    file = find_model(path)
     if file.suffix != ".keras" or not zipfile.is_zipfile(file):
         raise ValueError(f"{file} is not a .keras model file.")
-    try:
-        model = keras.saving.load_model(file.absolute(), compile=False)
-    except Exception as error:  # Keras passes on whatever a damaged part raises.
-        cause = str(error).partition("\n")[0][:200]
-        raise ValueError(f"{file} cannot be loaded: {cause}") from error
+    model = load_model(file)
     if not isinstance(model, Detector):
         raise ValueError(f"{file} holds a {type(model).__name__}, not a detops detector.")
     return model
