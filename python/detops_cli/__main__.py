@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -27,10 +28,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = parser.parse_args(arguments)
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    fail = commands.choices[args.command].error
     try:
         args.run(args)
+    except ModuleNotFoundError as missing:
+        fail(f'{missing}. The commands need the `train` extra: pip install ".[train]"')
     except (ValueError, OSError, ImportError) as mistake:
-        commands.choices[args.command].error(str(mistake))
+        fail(str(mistake))
     except KeyboardInterrupt:
         return 130
     return 0

@@ -4,7 +4,8 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import Any
+
+from detops_cli.score_table import score_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,16 +36,4 @@ def run(args: argparse.Namespace) -> None:
         return
     rows = [(printable(name), row) for name, row in scores["classes"].items() if row["boxes"]]
     rows.append(("mean", {**scores, "boxes": sum(row["boxes"] for _, row in rows)}))
-    print(table("class", rows))
-
-
-def table(heading: str, rows: list[tuple[str, dict[str, Any]]]) -> str:
-    """Lays out named results of `detops.training.evaluate`, each with its number of boxes."""
-    width = max(len(heading), *(len(name) for name, _ in rows))
-    lines = [f"{heading:<{width}}    boxes   mAP@0.5  mAP@0.75  mAP@[.5:.95]"]
-    for name, row in rows:
-        figures = (
-            "-" if row[key] is None else f"{row[key]:.3f}" for key in ("map50", "map75", "map")
-        )
-        lines.append(f"{name:<{width}}" + "{:>9}{:>10}{:>10}{:>14}".format(row["boxes"], *figures))
-    return "\n".join(lines)
+    print(score_table("class", rows))

@@ -6,9 +6,7 @@ The exit status is 2 if an annotation file is broken.
 
 import argparse
 import dataclasses
-import io
 import json
-import sys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from detops.data import read
     from detops.data.problems import Kind, printable, refuse
-    from detops.data.reading import read
 
     dataset = read(args.data, args.split, strict=False)
     problems = tuple(dict.fromkeys([*dataset.problems, *dataset.picture_problems()]))
@@ -40,8 +38,6 @@ def run(args: argparse.Namespace) -> None:
         }
         print(json.dumps(facts, default=str))
     else:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's letters.
-            sys.stdout.reconfigure(errors="backslashreplace")
         print(dataset.summary(examples=None if args.all else 3))
         print(printable(f"splits: {', '.join(dataset.splits) or 'none'}"))
     refuse([problem for problem in problems if problem.kind is Kind.BROKEN_FILE])

@@ -1,4 +1,5 @@
 import contextlib
+import io
 import json
 import os
 import socket
@@ -79,11 +80,10 @@ def test_two_workers_resume_a_run_and_match_one_device(
     monkeypatch.setattr("detops.training.run._Run._validates_after", lambda _, e: e > 1)
     monkeypatch.setattr("detops.training.run.evaluate", interrupt)
     assert main(["train", str(shapes_folder), "--out", str(tmp_path / "0"), *QUICK]) == 130
+    expected = weights_in(trained)
     with np.load(tmp_path / "0/checkpoint.npz") as checkpoint:
-        expected = weights_in(trained)
-        start = tiny.flat(checkpoint[name] for name in checkpoint if name != "notes")[
-            : len(expected)
-        ]
+        saved = tiny.flat(checkpoint[name] for name in checkpoint if name != "notes")
+    start = saved[: len(expected)]  # The optimizer's values follow the model's.
 
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{free.getsockname()[1]}" for free in (a, b)]}
@@ -134,6 +134,23 @@ def test_detect_answers_in_the_upright_pictures_pixels(fixed, tmp_path, capsys):
     assert capsys.readouterr().out == f"{plain}\tstar\t0.916\t75.0\t20.0\t125.0\t60.0\n"
     detops("detect", fixed, plain, "--threshold", 0.95)
     assert capsys.readouterr() == ("", f"{plain}: nothing scores 0.95; the best is 0.92\n")
+
+
+def test_detect_prints_any_name_on_any_terminal(fixed, tmp_path, monkeypatch):
+    Image.new("L", (20, 8)).save(tmp_path / "猫.png")
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    detops("detect", fixed, tmp_path / "猫.png")
+    terminal.seek(0)
+    assert "\\u732b.png\tstar" in terminal.read()
+
+
+def test_a_missing_extra_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.delitem(sys.modules, "detops_cli.demo_steps", raising=False)
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    with pytest.raises(SystemExit, match="2"):
+        detops("demo", "--out", tmp_path)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "PIL" in line and "`train` extra" in line
 
 
 def test_evaluate_matches_classes_by_name(fixed, tmp_path, capsys):

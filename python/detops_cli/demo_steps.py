@@ -1,0 +1,73 @@
+"""What `detops demo` does, from drawing its dataset to calling its exported models."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+import detops
+from detops import data, training
+from detops.models import RFCN, SSD, Detector, ResNet
+from detops.training.progress import to_stderr
+from detops.training.shapes import write_shapes
+from detops_cli.score_table import score_table
+
+PICTURES = {"train": 640, "val": 32, "test": 100}
+RECIPE = training.Recipe(epochs=6, batch_size=8, learning_rate=2e-3)
+PICTURES_DRAWN, LEAST_SCORE_DRAWN = 4, 0.5
+
+
+def small_ssd(dataset: data.Dataset) -> Detector:
+    return SSD.for_dataset(dataset, **_small_sizes())
+
+
+def small_rfcn(dataset: data.Dataset) -> Detector:
+    fewer = {"grid_size": 3, "num_proposals": 48, "hard_examples": 24}
+    return RFCN.for_dataset(dataset, **_small_sizes(), **fewer)
+
+
+def _small_sizes() -> dict[str, Any]:
+    return {"image_size": (96, 128), "backbone": ResNet(10, stages=3, width=16), "head_width": 48}
+
+
+# The title and the maker of each, by the name of its folder.
+DETECTORS = {"ssd": ("SSD", small_ssd), "rfcn": ("deformable R-FCN", small_rfcn)}
+
+
+def demonstrate(out: Path) -> None:
+    to_stderr(f"drawing {sum(PICTURES.values())} pictures into {out / 'data'}")
+    write_shapes(out / "data", PICTURES)
+    dataset, validation, test = (data.read(out / "data", split) for split in PICTURES)
+    boxes = sum(test.class_counts().values())
+
+    rows, strips = [], []
+    for name, (title, make_model) in DETECTORS.items():
+        run, serving = out / name, out / name / "serving"
+        training.train(make_model, dataset, run, RECIPE, validation=validation, overwrite=True)
+        model = training.load_detector(run)
+        rows.append((title, {**training.evaluate(model, test), "boxes": boxes}))
+
+        to_stderr(f"exporting to {serving}")
+        shutil.rmtree(serving, ignore_errors=True)
+        strips.append(_served_strip(detops.export(model, serving), test))
+
+    Image.fromarray(np.vstack(strips)).save(out / "detections.png")
+    print(f"On {len(test.samples)} unseen pictures:\n{score_table('model', rows)}")
+    print(f"The exported models' detections (SSD above, R-FCN below): {out / 'detections.png'}")
+
+
+def _served_strip(version: Path, dataset: data.Dataset) -> np.ndarray:
+    """Sends the first pictures' files to the SavedModel, and draws its answers side by side."""
+    paths = [sample.path for sample in dataset.samples[:PICTURES_DRAWN]]
+    served = tf.saved_model.load(str(version))
+    files = tf.constant([path.read_bytes() for path in paths])
+    answer = served.signatures["serving_default"](images=files)
+    drawings = []
+    for row, path in enumerate(paths):
+        found = training.Found(*(answer[name][row].numpy() for name in training.Found._fields))
+        sure = found.above(LEAST_SCORE_DRAWN)
+        drawings.append(training.draw(data.load_picture(path), sure, dataset.class_names))
+    return np.hstack([np.asarray(drawing) for drawing in drawings])
