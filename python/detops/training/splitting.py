@@ -23,7 +23,9 @@ def read_for_training(
     *,
     report: Callable[[str], None] = to_stderr,
 ) -> tuple[Dataset, Dataset | None]:
-    """Reads the pictures to train on and those to validate on. A test split is never chosen.
+    """Reads the pictures to train on and those to validate on.
+
+    A test split is chosen only if there is no other.
 
     Args:
         path: As for `detops.data.read`.
