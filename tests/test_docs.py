@@ -1,24 +1,20 @@
-"""The examples in the docs and docstrings run, and the docs' links lead somewhere."""
+"""The Python in the docs and docstrings runs, and the docs' links and tables are in order."""
 
 import doctest
 import importlib
-import pkgutil
 import re
-from pathlib import Path
 
 import pytest
 
 import detops
-import detops_kernels
+from tests.manual import PAGES, blocks, prose
+from tests.ops.processes import CHECKOUT
 
-ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MODULES = [module.name for module in pkgutil.walk_packages(detops.__path__, "detops.")]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def examples(page):
-    """Blocks marked `python`. One marked `py` needs what a test cannot have, such as a server."""
-    return re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [text for language, text in blocks(page) if language == "python"]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
@@ -31,15 +27,49 @@ def test_page_examples(page, tmp_path, monkeypatch):
         exec(compile(example, script, "exec"), namespace)
 
 
-def test_docstring_examples(tmp_path, monkeypatch):
+@each_page
+def test_no_example_is_in_a_block_that_goes_unchecked(page):
+    for language, text in blocks(page):
+        assert language in ("python", "sh", "text"), text
+        if language == "text":
+            assert not re.search(r"^(import|from|detops|python|pytest|pip) ", text, re.MULTILINE)
+
+
+def test_every_docstring_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    modules = [detops, detops_kernels, *map(importlib.import_module, MODULES)]
-    results = [doctest.testmod(module) for module in modules]
-    assert sum(result.failed for result in results) == 0
-    assert sum(result.attempted for result in results) > 0
+    source, written, results = CHECKOUT / "python", {}, {}
+    for file in sorted(source.rglob("*.py")):
+        if count := len(re.findall(r"^ *>>> ", file.read_text(), re.MULTILINE)):
+            name = ".".join(file.relative_to(source).with_suffix("").parts)
+            written[name] = (0, count)
+            module = importlib.import_module(name.removesuffix(".__init__"))
+            results[name] = tuple(doctest.testmod(module))  # failed, attempted
+    assert written and results == written
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
 def test_links(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)[^)]*\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+@pytest.mark.parametrize(
+    ("page", "heading", "names"),
+    [
+        ("ops.md", "Support", [name for name in detops.ops.__all__ if name.islower()]),
+        ("layers.md", "Layers", detops.layers.__all__),
+        ("layers.md", "Box functions", [name for name in detops.boxes.__all__ if name.islower()]),
+        ("porting.md", "MXNet", detops.compat.mxnet.__all__),
+    ],
+)
+def test_a_table_has_a_row_for_each_name(page, heading, names):
+    section = prose(CHECKOUT / "docs" / page).partition(f"\n## {heading}\n")[2]
+    table = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0]
+    assert sorted(re.findall(r"\n\| `(\w+)", table)) == sorted(names)

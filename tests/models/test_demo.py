@@ -20,6 +20,8 @@ def short_demo(monkeypatch):
     monkeypatch.setattr(demo_steps, "RECIPE", dataclasses.replace(demo_steps.RECIPE, epochs=1))
     monkeypatch.setattr(demo_steps, "LEAST_SCORE_DRAWN", 0.01)
     monkeypatch.delitem(demo_steps.DETECTORS, "rfcn")
+    # The demo itself loads and calls the export, so export's own trial is left out.
+    monkeypatch.setattr("detops.serving.exporting._answered_requests", lambda *_: {})
     # Optimising graphs that run once would take most of the time.
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     yield
