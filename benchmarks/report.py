@@ -22,6 +22,9 @@ class Row:
     peers: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)  # From `check_agreement`.
     kernels: dict[str, dict[str, float]] = field(default_factory=dict)  # Times, if profiled.
+    dtypes: dict[str, str] = field(default_factory=dict)  # Of the activations.
+    goal: float | None = None
+    variation: str = ""
     method: str = ""
     note: str = ""
     failure: str = ""
@@ -37,12 +40,16 @@ class Row:
             return None
         return min(self.peers.values()) / self.ours["detops"]
 
+    @property
+    def full_title(self) -> str:
+        return f"{self.title}, {self.variation}" if self.variation else self.title
+
     def verdict(self) -> list[str]:
-        """The last two cells of a table's row: the ratio, and the target."""
-        target = f"{self.target:g}x"
-        if self.ratio is None:
-            return ["failed" if self.failure else BLANK, target]
-        return [f"{self.ratio:.2f}x", target if self.ratio >= self.target else f"{target}, missed"]
+        """The last cells of a table's row: the ratio, the target, and the goal if there is one."""
+        ratio, bars = self.ratio, [self.target, *filter(None, [self.goal])]
+        if ratio is None:
+            return ["failed" if self.failure else BLANK, *(f"{bar:g}x" for bar in bars)]
+        return [f"{ratio:.2f}x", *(f"{bar:g}x{'' if ratio >= bar else ', missed'}" for bar in bars)]
 
 
 def format_time(milliseconds: float | None) -> str:
@@ -82,7 +89,7 @@ def publish(
 ) -> int:
     """Prints the table, how it was measured and what failed. Returns the exit status."""
     notes = {row.title: row.note for row in rows if row.note}
-    failures = {f"{row.title} FAILED": row.failure for row in rows if row.failure}
+    failures = {f"{row.full_title} FAILED": row.failure for row in rows if row.failure}
     print(table, end="\n\n")
     for key, value in {**setup, **notes, **failures}.items():
         if isinstance(value, Mapping):

@@ -5,9 +5,14 @@ backward pass receives. Every published time rests on these numbers, and so on t
 random draws.
 """
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+Grid = tuple[int, int]  # Height and width.
+Range = tuple[float, float]
 
 BINS = 7  # Every ROI op pools to BINS x BINS.
 STRIDE = 16  # Image pixels per feature cell.
@@ -24,35 +29,55 @@ NMS_KEEP = 2000
 
 CONV_DILATION = 2
 CONV_PADDING = 2
-CONV_OFFSET_GROUPS = 4
 
 CRF_STEPS = 5
 GAUSSIAN_STD, GAUSSIAN_WEIGHT = 3.0, 3.0
 BILATERAL_STD, COLOR_STD, BILATERAL_WEIGHT = 80.0, 13.0, 10.0
 
+# What a bfloat16 model holds in that type. Coordinates stay in float32.
+ACTIVATIONS = ("features", "kernel", "logits", "scores", "grad")
+
 _VOC_CLASSES = 21  # With the background.
 _MOST_OBJECTS = 16
+_SSD300_ANCHORS = 8732
 
 
-def faster_rcnn(seed: int = 0) -> Arrays:
-    """VGG-16's conv5 for a 608x800 image, and 300 proposals in pixels and in 0..1."""
-    rng = np.random.default_rng(seed)
-    extent = _extent(height=608, width=800)
-    boxes = _unit_boxes(rng, 300, 0.06, 0.9) * extent
+def faster_rcnn(
+    seed: int = 0,
+    *,
+    batch: int = 1,
+    grid: Grid = (38, 50),
+    channels: int = 512,
+    proposals: int = 300,
+    sides: Range = (0.06, 0.9),
+) -> Arrays:
+    """VGG-16's conv5 for a 608x800 image, and each image's proposals in pixels and in 0..1."""
+    rng, count = np.random.default_rng(seed), batch * proposals
+    extent = STRIDE * _extent(*grid)
+    boxes = _unit_boxes(rng, count, *sides) * extent
     return {
-        "rois": _in_first_image(boxes),
-        "unit_rois": _in_first_image(boxes / extent),
-        **_normals(rng, features=(1, 38, 50, 512), grad=(300, BINS, BINS, 512)),
+        "rois": _shared_among(batch, boxes),
+        "unit_rois": _shared_among(batch, boxes / extent),
+        **_normals(rng, features=(batch, *grid, channels), grad=(count, BINS, BINS, channels)),
     }
 
 
-def rfcn(seed: int = 0) -> Arrays:
-    """Deformable R-FCN's class maps for a 608x1000 VOC image, and 300 proposals."""
-    rng = np.random.default_rng(seed)
-    maps = _normals(rng, features=(1, 38, 63, _VOC_CLASSES * BINS**2))
-    boxes = _unit_boxes(rng, 300, 0.06, 0.9) * _extent(height=608, width=1000)
-    bins = _normals(rng, offsets=(300, BINS, BINS, 2), grad=(300, BINS, BINS, _VOC_CLASSES))
-    return {**maps, "rois": _in_first_image(boxes), **bins}
+def rfcn(
+    seed: int = 0,
+    *,
+    batch: int = 1,
+    grid: Grid = (38, 63),
+    classes: int = _VOC_CLASSES,
+    proposals: int = 300,
+    sides: Range = (0.06, 0.9),
+) -> Arrays:
+    """Deformable R-FCN's class maps for a 608x1000 VOC image, and each image's proposals."""
+    rng, count = np.random.default_rng(seed), batch * proposals
+    maps = _normals(rng, features=(batch, *grid, classes * BINS**2))
+    image = _extent(height=grid[0] * STRIDE, width=grid[1] * STRIDE - STRIDE // 2)
+    boxes = _unit_boxes(rng, count, *sides) * image
+    bins = _normals(rng, offsets=(count, BINS, BINS, 2), grad=(count, BINS, BINS, classes))
+    return {**maps, "rois": _shared_among(batch, boxes), **bins}
 
 
 def rfcn_on_cells(seed: int = 0) -> Arrays:
@@ -69,28 +94,37 @@ def rfcn_on_cells(seed: int = 0) -> Arrays:
     return data
 
 
-def ssd300(seed: int = 0, batch: int = 32, max_boxes: int = 50) -> Arrays:
+def ssd300(
+    seed: int = 0,
+    batch: int = 32,
+    max_boxes: int = 50,
+    *,
+    anchors: int = _SSD300_ANCHORS,
+    objects: int | None = None,
+    classes: int = _VOC_CLASSES,
+) -> Arrays:
     """An SSD300 training batch on VOC, its truths padded with -1."""
     rng = np.random.default_rng(seed)
-    anchors = _ssd300_anchors()
     boxes = np.full((batch, max_boxes, 4), -1, np.float32)
     labels = np.full((batch, max_boxes), -1, np.int32)
-    for image, objects in enumerate(_object_counts(rng, batch)):
-        boxes[image, :objects] = _unit_boxes(rng, objects, 0.05, 0.8)
-        labels[image, :objects] = rng.integers(_VOC_CLASSES - 1, size=objects)
-    logits = _normals(rng, logits=(batch, len(anchors), _VOC_CLASSES))
-    return {"anchors": anchors, "boxes": boxes, "labels": labels, **logits}
+    for image, count in enumerate(_object_counts(rng, batch, objects)):
+        boxes[image, :count] = _unit_boxes(rng, count, 0.05, 0.8)
+        labels[image, :count] = rng.integers(classes - 1, size=count)
+    logits = _normals(rng, logits=(batch, anchors, classes))
+    return {"anchors": _ssd_anchors(anchors), "boxes": boxes, "labels": labels, **logits}
 
 
-def ssd300_matches(seed: int = 0, batch: int = 32, anchors: int = 8732) -> Arrays:
+def ssd300_matches(
+    seed: int = 0, batch: int = 32, anchors: int = _SSD300_ANCHORS, *, objects: int | None = None
+) -> Arrays:
     """A matched SSD300 batch: 12 positives and 36 negatives an object, as ragged rows."""
     rng = np.random.default_rng(seed)
-    counts = _object_counts(rng, batch)
+    counts = _object_counts(rng, batch, objects)
     matches = np.full((batch, anchors), -1, np.int32)
     negatives = []
-    for row, objects in zip(matches, counts, strict=True):
-        positive, negative, _ = np.split(rng.permutation(anchors), [12 * objects, 48 * objects])
-        row[positive] = rng.integers(objects, size=len(positive))
+    for row, count in zip(matches, counts, strict=True):
+        positive, negative, _ = np.split(rng.permutation(anchors), [12 * count, 48 * count])
+        row[positive] = rng.integers(count, size=len(positive))
         negatives.append(np.sort(negative))
     return {
         **_normals(rng, encoded_boxes=(counts.sum(), anchors, 4)),
@@ -115,34 +149,60 @@ def rpn(seed: int = 0, proposals: int = 12000) -> Arrays:
     }
 
 
-def res5(seed: int = 0) -> Arrays:
+def res5(
+    seed: int = 0,
+    *,
+    batch: int = 1,
+    grid: Grid = (38, 63),
+    channels: int = 512,
+    offset_groups: int = 4,
+) -> Arrays:
     """A deformable 3x3 convolution in the last stage of a dilated ResNet."""
     data = _normals(
         np.random.default_rng(seed),
-        features=(1, 38, 63, 512),
-        offsets=(1, 38, 63, CONV_OFFSET_GROUPS * 3 * 3 * 2),
-        kernel=(3, 3, 512, 512),
-        grad=(1, 38, 63, 512),
+        features=(batch, *grid, channels),
+        offsets=(batch, *grid, offset_groups * 3 * 3 * 2),
+        kernel=(3, 3, channels, channels),
+        grad=(batch, *grid, channels),
     )
-    data["kernel"] /= 68  # The root of the fan-in, for outputs of unit variance.
+    data["kernel"] /= round(3 * channels**0.5)  # The fan-in's root, for outputs of unit variance.
     return data
 
 
-def segmented_photo(seed: int = 0) -> Arrays:
-    """A real 512x512 photograph, and blocky, noisy logits for VOC's classes."""
-    from skimage.data import astronaut  # Not at the top: the peers' environments lack it.
+def segmented_photo(
+    seed: int = 0, *, photo: str = "astronaut", step: int = 1, labels: int = _VOC_CLASSES
+) -> Arrays:
+    """Every `step`th pixel of one of scikit-image's photographs, and blocky, noisy logits."""
+    from skimage import data  # Not at the top: the peers' environments lack it.
 
-    rng = np.random.default_rng(seed)
-    parts = _normals(rng, blocks=(8, 8, _VOC_CLASSES), noise=(512, 512, _VOC_CLASSES))
-    blocks = parts["blocks"].repeat(64, axis=0).repeat(64, axis=1)
-    return {"image": astronaut(), "logits": 2 * blocks + parts["noise"]}
+    image = np.ascontiguousarray(getattr(data, photo)()[::step, ::step])
+    rng, grid = np.random.default_rng(seed), image.shape[:2]
+    parts = _normals(rng, blocks=(8, 8, labels), noise=(*grid, labels))
+    blocks = parts["blocks"][np.ix_(*(8 * np.arange(size) // size for size in grid))]
+    return {"image": image, "logits": 2 * blocks + parts["noise"]}
+
+
+def stacked(workload: Callable[..., Arrays], batch: int, **options: int) -> Arrays:
+    """A batch of a workload that has no batch axis, with a seed for each image."""
+    images = [workload(seed, **options) for seed in range(batch)]
+    return {name: np.stack([image[name] for image in images]) for name in images[0]}
+
+
+def in_bfloat16_steps(workload: Callable[[], Arrays]) -> Arrays:
+    """A workload cut to values that bfloat16 holds exactly, so that float32 gets the same ones."""
+    return {
+        name: (x.view(np.uint32) >> 16 << 16).view(np.float32) if name in ACTIVATIONS else x
+        for name, x in workload().items()
+    }
 
 
 def _normals(rng: np.random.Generator, **shapes: tuple[int, ...]) -> Arrays:
     return {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
 
 
-def _object_counts(rng: np.random.Generator, batch: int) -> np.ndarray:
+def _object_counts(rng: np.random.Generator, batch: int, objects: int | None) -> np.ndarray:
+    if objects is not None:
+        return np.full(batch, objects)
     return rng.integers(1, _MOST_OBJECTS, batch, endpoint=True)
 
 
@@ -150,8 +210,9 @@ def _extent(height: int, width: int) -> np.ndarray:
     return np.array([width, height, width, height], np.float32)
 
 
-def _in_first_image(boxes: np.ndarray) -> np.ndarray:
-    return np.pad(boxes, [(0, 0), (1, 0)])
+def _shared_among(batch: int, boxes: np.ndarray) -> np.ndarray:
+    images = np.arange(batch, dtype=boxes.dtype).repeat(len(boxes) // batch)
+    return np.column_stack([images, boxes])
 
 
 def _unit_boxes(rng: np.random.Generator, count: int, least: float, most: float) -> np.ndarray:
@@ -163,15 +224,19 @@ def _unit_boxes(rng: np.random.Generator, count: int, least: float, most: float)
     return np.column_stack([start, start + size]).astype(np.float32)
 
 
-def _ssd300_anchors() -> np.ndarray:
-    """SSD300's 8,732 default boxes in 0..1, by level, row, column and shape."""
+def _ssd_anchors(count: int) -> np.ndarray:
+    """SSD300's default boxes in 0..1, by level, row, column and shape.
+
+    For another count than its 8,732, the grids are scaled and the first few boxes left out.
+    """
     levels = [(38, 0.1, 4), (19, 0.2, 6), (10, 0.37, 6), (5, 0.54, 6), (3, 0.71, 4), (1, 0.88, 4)]
     anchors = []
-    for cells, side, num_shapes in levels:
+    for ssd300_cells, side, num_shapes in levels:
+        cells = math.ceil(ssd300_cells * math.sqrt(count / _SSD300_ANCHORS))
         halfway = np.sqrt(side * (side + 0.17))  # To the next level's side.
         sizes = [(side, side), (halfway, halfway)]
         sizes += [(side * stretch, side / stretch) for stretch in np.sqrt([2, 1 / 2, 3, 1 / 3])]
         y, x = (np.indices((cells, cells)).reshape(2, -1, 1) + 0.5) / cells
         dx, dy = np.transpose(sizes[:num_shapes]) / 2
         anchors.append(np.stack([x - dx, y - dy, x + dx, y + dy], axis=-1).reshape(-1, 4))
-    return np.concatenate(anchors).astype(np.float32)
+    return np.concatenate(anchors)[-count:].astype(np.float32)

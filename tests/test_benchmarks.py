@@ -10,10 +10,11 @@ import pytest
 
 from benchmarks import workloads
 from benchmarks.agreement import DisagreementError, check_agreement
-from benchmarks.contenders import detops_tf, stock_tf
+from benchmarks.contenders import Mode, detops_tf, stock_tf
+from benchmarks.cpu.lineup import MAIN
 from benchmarks.cpu.measure import measure
 from benchmarks.cpu.process import ContenderProcess, WorkerDiedError
-from benchmarks.cpu.table import cpu_table
+from benchmarks.cpu.table import main_table
 from benchmarks.gpu.table import gpu_table
 from benchmarks.report import Row, format_time, publish
 from benchmarks.tasks import TASKS
@@ -41,13 +42,13 @@ SMALL_INPUTS = {
 
 
 @pytest.mark.parametrize(
-    ("name", "options"),
-    [(name, {}) for name in SMALL_INPUTS]
-    + [(name, {"xla": True}) for name in ("multibox_target", "target_assign")],
+    ("name", "mode"),
+    [(name, Mode()) for name in SMALL_INPUTS]
+    + [(name, Mode(xla=True)) for name in ("multibox_target", "target_assign")],
 )
-def test_stock_tensorflow_agrees_with_detops(name, options):
+def test_stock_tensorflow_agrees_with_detops(name, mode):
     task, data = TASKS[name], SMALL_INPUTS[name]()
-    stock = getattr(stock_tf, task.op)(data, **options).results()
+    stock = getattr(stock_tf, task.op)(data, mode).results()
     ours = getattr(detops_tf, task.op)(data).results()
     check_agreement("stock", stock, ours, task.tolerances)
 
@@ -88,8 +89,13 @@ class ScriptedProcess:
     def __init__(self, result, times):
         self.result, self.times = result, times
 
+    def move_to(self, machine):
+        self.machine = machine
+
     def ask(self, command, *arguments):
         if command == "prepare":
+            return "float32"
+        if command == "save_results":
             return np.savez(arguments[-1], self.result)
         return self.times.pop(0)
 
@@ -99,14 +105,14 @@ def test_a_time_is_the_median_of_the_rounds():
         "detops": ScriptedProcess([7], [1.0, 9.0, 2.0]),
         "openvino": ScriptedProcess([7], [6.0, 5.0, 1.0]),
     }
-    row = measure(TASKS["nms"], 1, processes, rounds=3)
+    row = measure(MAIN["nms"], processes, rounds=3)
     assert (row.ours, row.peers, row.ratio) == ({"detops": 2}, {"openvino": 5}, 2.5)
 
 
 def test_a_row_that_disagrees_is_not_timed_and_fails_the_run(capsys):
     processes = {"detops": ScriptedProcess([7], []), "openvino": ScriptedProcess([8], [])}
-    rows = [measure(TASKS["nms"], 1, processes, rounds=3)]
-    assert publish(cpu_table(rows), rows, {}, None) == 1
+    rows = [measure(MAIN["nms"], processes, rounds=3)]
+    assert publish(main_table(rows), rows, {}, None) == 1
     assert "NMS FAILED: openvino against detops: indices is off" in capsys.readouterr().out
 
 
@@ -124,7 +130,7 @@ def last_line(table):
 def test_cpu_ratio_is_the_fastest_peer_over_our_plain_graph():
     peers = {"mxnet": 2707.4, "openvino": 13.6, "torchvision": 248.0}
     row = Row("roi_max_pool", "Max", 3, {"detops": 4.0, "detops-xla": 2.0}, peers)
-    assert last_line(cpu_table([row])) == [
+    assert last_line(main_table([row])) == [
         *("Max", "OpenVINO 13.6", "torchvision 248, MXNet 2,707"),
         *("4.00", "2.00", "3.40x", "3x"),
     ]

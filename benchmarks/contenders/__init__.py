@@ -4,16 +4,36 @@ Each function takes a task's inputs, puts them in the layout that the library is
 returns a `Case`. A module needs no more than its own library and NumPy.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Arrays
+from benchmarks.workloads import NMS_KEEP, Arrays
 
 # A backward pass returns the gradients of those that the op takes, in this order.
 DIFFERENTIABLE = ("features", "offsets", "kernel")
+
+
+@dataclass(frozen=True)
+class Mode:
+    """How TensorFlow code is called. The other libraries have one way each.
+
+    Attributes:
+        xla: Compile the graph.
+        eager: Make no graph.
+        bfloat16: Use it for the activations, if the op can.
+        data_format: That of detops's inputs and results. A peer keeps its own best.
+    """
+
+    xla: bool = False
+    eager: bool = False
+    bfloat16: bool = False
+    data_format: str = "channels_last"
+
+
+GRAPH = Mode()
 
 
 @dataclass(frozen=True)
@@ -23,10 +43,12 @@ class Case:
     Attributes:
         run: The timed call.
         read: Turns what `run` returned into the task's results, in detops's layout.
+        dtype: The type of the activations.
     """
 
     run: Callable[[], Any]
     read: Callable[[Any], Sequence[np.ndarray]]
+    dtype: str = "float32"
 
     def results(self) -> Sequence[np.ndarray]:
         return self.read(self.run())
@@ -34,9 +56,10 @@ class Case:
 
 def to_channels_first(data: Arrays) -> Arrays:
     """The inputs with maps as `(batch, channels, y, x)` and a kernel as `(out, in, y, x)`."""
-    axes = dict.fromkeys(["features", "offsets", "grad"], (0, 3, 1, 2)) | {"kernel": (3, 2, 0, 1)}
+    axes = {name: (0, 3, 1, 2) for name, x in data.items() if x.ndim == 4}
+    axes["kernel"] = (3, 2, 0, 1)
     return {
-        name: np.ascontiguousarray(x.transpose(axes.get(name))) if name in axes else x
+        name: np.ascontiguousarray(x.transpose(axes[name])) if name in axes else x
         for name, x in data.items()
     }
 
@@ -45,6 +68,12 @@ def to_channels_last(results: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The inverse, for an op's output and the gradients that follow it."""
     axes = [(0, 2, 3, 1), (0, 2, 3, 1), (0, 2, 3, 1), (2, 3, 1, 0)]
     return [array.transpose(order) for array, order in zip(results, axes, strict=False)]
+
+
+def padded_indices(kept: Iterable[np.ndarray], data: Arrays) -> list[np.ndarray]:
+    """The boxes that suppression kept in each image, as detops returns them."""
+    rows = [np.pad(indices, (0, NMS_KEEP - len(indices)), constant_values=-1) for indices in kept]
+    return [np.reshape(rows, (*data["scores"].shape[:-1], NMS_KEEP))]
 
 
 def image_of_each(row_splits: np.ndarray) -> np.ndarray:

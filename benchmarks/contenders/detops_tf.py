@@ -1,12 +1,15 @@
 """detops, through its public TensorFlow functions."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 import detops
 from benchmarks import workloads as w
-from benchmarks.contenders import Case
+from benchmarks.contenders import GRAPH, Case, Mode, to_channels_first, to_channels_last
 from benchmarks.contenders.tf_case import graph_case
 
 
@@ -14,30 +17,39 @@ def versions() -> dict[str, str]:
     return {"detops": detops.__version__, "detops instruction set": detops.build_info()["isa"]}
 
 
-def roi_max_pool(data: w.Arrays, xla: bool = False) -> Case:
+def roi_max_pool(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def pool(features: tf.Tensor, rois: tf.Tensor) -> tf.Tensor:
-        return detops.roi_pool(features, rois, w.BINS, spatial_scale=1 / w.STRIDE)
-
-    return graph_case(pool, data, xla)
-
-
-def roi_bilinear_pool(data: w.Arrays, xla: bool = False) -> Case:
-    def pool(features: tf.Tensor, unit_rois: tf.Tensor) -> tf.Tensor:
-        return detops.roi_pool(features, unit_rois, w.BINS, method="bilinear")
-
-    return graph_case(pool, data, xla)
-
-
-def roi_align(data: w.Arrays, xla: bool = False) -> Case:
-    def align(features: tf.Tensor, rois: tf.Tensor) -> tf.Tensor:
-        return detops.roi_align(
-            features, rois, w.BINS, spatial_scale=1 / w.STRIDE, sampling_ratio=w.ALIGN_SAMPLES
+        return detops.roi_pool(
+            features, rois, w.BINS, spatial_scale=1 / w.STRIDE, data_format=mode.data_format
         )
 
-    return graph_case(align, data, xla)
+    return _map_case(pool, data, mode)
 
 
-def deformable_psroi_pool(data: w.Arrays, xla: bool = False) -> Case:
+def roi_bilinear_pool(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    def pool(features: tf.Tensor, unit_rois: tf.Tensor) -> tf.Tensor:
+        return detops.roi_pool(
+            features, unit_rois, w.BINS, method="bilinear", data_format=mode.data_format
+        )
+
+    return _map_case(pool, data, mode)
+
+
+def roi_align(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    def align(features: tf.Tensor, rois: tf.Tensor) -> tf.Tensor:
+        return detops.roi_align(
+            features,
+            rois,
+            w.BINS,
+            spatial_scale=1 / w.STRIDE,
+            sampling_ratio=w.ALIGN_SAMPLES,
+            data_format=mode.data_format,
+        )
+
+    return _map_case(align, data, mode)
+
+
+def deformable_psroi_pool(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def pool(features: tf.Tensor, rois: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
         return detops.deformable_psroi_pool(
             features,
@@ -47,21 +59,27 @@ def deformable_psroi_pool(data: w.Arrays, xla: bool = False) -> Case:
             spatial_scale=1 / w.STRIDE,
             sampling_ratio=w.PSROI_SAMPLES,
             offset_scale=w.PSROI_OFFSET_SCALE,
+            data_format=mode.data_format,
         )
 
-    return graph_case(pool, data, xla)
+    return _map_case(pool, data, mode)
 
 
-def deform_conv2d(data: w.Arrays, xla: bool = False) -> Case:
+def deform_conv2d(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def convolve(features: tf.Tensor, offsets: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return detops.deform_conv2d(
-            features, offsets, kernel, padding=w.CONV_PADDING, dilation_rate=w.CONV_DILATION
+            features,
+            offsets,
+            kernel,
+            padding=w.CONV_PADDING,
+            dilation_rate=w.CONV_DILATION,
+            data_format=mode.data_format,
         )
 
-    return graph_case(convolve, data, xla)
+    return _map_case(convolve, data, mode)
 
 
-def multibox_target(data: w.Arrays, xla: bool = False) -> Case:
+def multibox_target(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def match(anchors: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor, logits: tf.Tensor) -> Any:
         targets = detops.multibox_target(
             anchors,
@@ -75,10 +93,10 @@ def multibox_target(data: w.Arrays, xla: bool = False) -> Case:
         )
         return targets[:4]
 
-    return graph_case(match, data, xla)
+    return graph_case(match, data, mode)
 
 
-def target_assign(data: w.Arrays, xla: bool = False) -> Case:
+def target_assign(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def assign(
         encoded_boxes: tf.Tensor,
         labels: tf.Tensor,
@@ -91,25 +109,45 @@ def target_assign(data: w.Arrays, xla: bool = False) -> Case:
         mined = tf.RaggedTensor.from_row_splits(negatives, negative_splits, validate=False)
         return detops.target_assign(truths, truths.with_values(labels), matches, mined)[:4]
 
-    return graph_case(assign, data, xla)
+    return graph_case(assign, data, mode)
 
 
-def nms(data: w.Arrays, xla: bool = False) -> Case:
+def nms(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def suppress(boxes: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
-        indices, _ = detops.nms(boxes[None], scores[None], w.NMS_KEEP, iou_threshold=w.NMS_IOU)
-        return indices[0]
+        if scores.ndim == 1:
+            return suppress(boxes[None], scores[None])[0]
+        return detops.nms(boxes, scores, w.NMS_KEEP, iou_threshold=w.NMS_IOU)[0]
 
-    return graph_case(suppress, data, xla)
+    return graph_case(suppress, data, mode)
 
 
-def dense_crf(data: w.Arrays, xla: bool = False) -> Case:
+def dense_crf(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     kernels = [
         detops.CRFKernel(w.GAUSSIAN_STD, weight=w.GAUSSIAN_WEIGHT),
         detops.CRFKernel(w.BILATERAL_STD, w.COLOR_STD, weight=w.BILATERAL_WEIGHT),
     ]
 
     def refine(logits: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
-        refined = detops.dense_crf(logits[None], image[None], kernels, iterations=w.CRF_STEPS)
-        return tf.nn.softmax(refined[0])  # pydensecrf's time includes it, so ours does.
+        if logits.ndim == 3:
+            return refine(logits[None], image[None])[0]
+        refined = detops.dense_crf(
+            logits, image, kernels, iterations=w.CRF_STEPS, data_format=mode.data_format
+        )
+        # pydensecrf's time includes the softmax, so ours does.
+        return tf.nn.softmax(refined, 1 if mode.data_format == "channels_first" else -1)
 
-    return graph_case(refine, data, xla)
+    return _map_case(refine, data, mode)
+
+
+def _map_case(function: Callable[..., Any], data: w.Arrays, mode: Mode) -> Case:
+    """A case whose maps are in the mode's format. A kernel has one layout in both."""
+    if mode.data_format == "channels_last":
+        return graph_case(function, data, mode)
+    maps = to_channels_first({name: x for name, x in data.items() if name != "kernel"})
+    case = graph_case(function, data | maps, mode)
+
+    def read(tensors: list[tf.Tensor]) -> list[np.ndarray]:
+        results = case.read(tensors)
+        return [*to_channels_last(results[:3]), *results[3:]]
+
+    return replace(case, read=read)

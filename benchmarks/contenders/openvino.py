@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import workloads as w
-from benchmarks.contenders import Case, to_channels_first, to_channels_last
+from benchmarks.contenders import Case, padded_indices, to_channels_first, to_channels_last
 from benchmarks.report import usable_cores
 
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # It would report usage.
@@ -91,7 +91,7 @@ def deform_conv2d(data: w.Arrays) -> Case:
             pads_begin=[w.CONV_PADDING] * 2,
             pads_end=[w.CONV_PADDING] * 2,
             dilations=[w.CONV_DILATION] * 2,
-            deformable_group=w.CONV_OFFSET_GROUPS,
+            deformable_group=offsets.shape[1] // (2 * 3 * 3),
             bilinear_interpolation_pad=True,
         )
 
@@ -103,8 +103,14 @@ def nms(data: w.Arrays) -> Case:
         limits = ops.constant([w.NMS_KEEP]), ops.constant([w.NMS_IOU], np.float32)
         return ops.non_max_suppression(boxes, scores, *limits, sort_result_descending=False)
 
-    run = _compile(suppress, {"boxes": data["boxes"][None], "scores": data["scores"][None, None]})
-    return Case(run, lambda selected: [selected[:, 2]])
+    scores = data["scores"].reshape(-1, 1, data["scores"].shape[-1])
+    run = _compile(suppress, {"boxes": data["boxes"].reshape(len(scores), -1, 4), "scores": scores})
+
+    def read(selected: np.ndarray) -> list[np.ndarray]:
+        images, _, indices = selected.T
+        return padded_indices((indices[images == image] for image in range(len(scores))), data)
+
+    return Case(run, read)
 
 
 def _map_case(function: Callable[..., Any], data: w.Arrays) -> Case:
@@ -117,5 +123,6 @@ def _compile(function: Callable[..., Any], data: w.Arrays) -> Callable[[], np.nd
     parameters = [ops.parameter(array.shape, array.dtype) for array in inputs]
     model = ov.Model([function(*parameters).output(0)], parameters)
     request = ov.Core().compile_model(model, "CPU", _SETTINGS).create_infer_request()
-    request.infer(inputs)  # The request keeps its own copy of them.
+    for index, array in enumerate(inputs):
+        request.get_input_tensor(index).data[:] = array
     return lambda: request.infer(share_outputs=True)[0]

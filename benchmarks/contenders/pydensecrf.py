@@ -15,14 +15,20 @@ def versions() -> dict[str, str]:
 
 
 def dense_crf(data: w.Arrays) -> Case:
-    height, width, labels = data["logits"].shape
-    energy = np.ascontiguousarray(-data["logits"].reshape(-1, labels).T)
+    *_, height, width, labels = data["logits"].shape
+    energies = np.ascontiguousarray(
+        -data["logits"].reshape(-1, height * width, labels).swapaxes(1, 2)
+    )
+    photos = list(zip(energies, data["image"].reshape(-1, height, width, 3), strict=True))
 
-    def run() -> Any:
+    def refine(energy: np.ndarray, image: np.ndarray) -> Any:
         crf = DenseCRF2D(width, height, labels)
         crf.setUnaryEnergy(energy)
         crf.addPairwiseGaussian(w.GAUSSIAN_STD, w.GAUSSIAN_WEIGHT)
-        crf.addPairwiseBilateral(w.BILATERAL_STD, w.COLOR_STD, data["image"], w.BILATERAL_WEIGHT)
+        crf.addPairwiseBilateral(w.BILATERAL_STD, w.COLOR_STD, image, w.BILATERAL_WEIGHT)
         return crf.inference(w.CRF_STEPS)
 
-    return Case(run, lambda result: [np.array(result).T.reshape(height, width, labels)])
+    def read(results: list[Any]) -> list[np.ndarray]:
+        return [np.reshape([np.array(result).T for result in results], data["logits"].shape)]
+
+    return Case(lambda: [refine(*photo) for photo in photos], read)

@@ -1,10 +1,13 @@
 """The ops that stock TensorFlow has, or can express well, with static shapes for XLA."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
 from benchmarks import workloads as w
-from benchmarks.contenders import Case, image_of_each
+from benchmarks.contenders import GRAPH, Case, Mode, image_of_each, padded_indices
 from benchmarks.contenders.tf_case import graph_case
 
 Tensors = tuple[tf.Tensor, ...]
@@ -14,13 +17,13 @@ def versions() -> dict[str, str]:
     return {"tensorflow": tf.__version__}
 
 
-def roi_bilinear_pool(data: w.Arrays) -> Case:
+def roi_bilinear_pool(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def crop(features: tf.Tensor, boxes: tf.Tensor, images: tf.Tensor) -> tf.Tensor:
         return tf.image.crop_and_resize(features, boxes, images, (w.BINS, w.BINS))
 
     rois = data["unit_rois"]
     layout = {"boxes": rois[:, [2, 1, 4, 3]], "images": rois[:, 0].astype(np.int32)}
-    case = graph_case(crop, data | layout, xla=False)
+    case = graph_case(crop, data | layout, _in_float32(mode))
     if "grad" not in data:
         return case
 
@@ -39,14 +42,17 @@ def roi_bilinear_pool(data: w.Arrays) -> Case:
     return Case(case.run, read)
 
 
-def nms(data: w.Arrays) -> Case:
-    def suppress(boxes: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+def nms(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    def suppress(boxes: tf.Tensor, scores: tf.Tensor) -> Any:
+        if scores.ndim == 2:
+            return list(map(suppress, tf.unstack(boxes), tf.unstack(scores)))
         return tf.image.non_max_suppression(boxes, scores, w.NMS_KEEP, w.NMS_IOU)
 
-    return graph_case(suppress, data, xla=False)
+    case = graph_case(suppress, {name: x.squeeze() for name, x in data.items()}, _in_float32(mode))
+    return Case(case.run, lambda kept: padded_indices(case.read(kept), data))
 
 
-def target_assign(data: w.Arrays, xla: bool = False) -> Case:
+def target_assign(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def assign(
         encoded_boxes: tf.Tensor,
         labels: tf.Tensor,
@@ -72,17 +78,18 @@ def target_assign(data: w.Arrays, xla: bool = False) -> Case:
 
     negatives = np.column_stack([image_of_each(data["negative_splits"]), data["negatives"]])
     layout = {"starts": data["box_splits"][:-1, None], "negatives": negatives}
-    return graph_case(assign, data | {k: x.astype(np.int32) for k, x in layout.items()}, xla)
+    return graph_case(assign, data | {k: x.astype(np.int32) for k, x in layout.items()}, mode)
 
 
-def multibox_target(data: w.Arrays, xla: bool = False) -> Case:
+def multibox_target(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def match(
         anchors: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor, logits: tf.Tensor
     ) -> Tensors:
         matches, best_iou, best_truth = _match(boxes, labels >= 0, anchors)
         matches = tf.where((matches < 0) & (best_iou > w.MATCH_IOU), best_truth, matches)
         positive = matches >= 0
-        negative = _mine(logits, positive, ~positive & (best_iou < w.MATCH_IOU))
+        candidate = ~positive & (best_iou < w.MATCH_IOU)
+        negative = _mine(tf.cast(logits, tf.float32), positive, candidate)
 
         truths = tf.maximum(matches, 0)
         encoded = _encode(tf.gather(boxes, truths, batch_dims=1), anchors)
@@ -94,7 +101,12 @@ def multibox_target(data: w.Arrays, xla: bool = False) -> Case:
             tf.cast(positive | negative, tf.float32),
         )
 
-    return graph_case(match, data, xla)
+    return graph_case(match, data, mode)
+
+
+def _in_float32(mode: Mode) -> Mode:
+    """For the ops in `tf.image`, which refuse bfloat16."""
+    return replace(mode, bfloat16=False)
 
 
 def _match(boxes: tf.Tensor, present: tf.Tensor, anchors: tf.Tensor) -> Tensors:

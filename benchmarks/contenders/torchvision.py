@@ -1,12 +1,14 @@
 """torchvision's native ops, on either device. They copy any other layout to channels-first."""
 
+from typing import Any
+
 import torch
 import torchvision
 from torch import Tensor
 from torchvision import ops
 
 from benchmarks import workloads as w
-from benchmarks.contenders import Case
+from benchmarks.contenders import Case, padded_indices
 from benchmarks.contenders.torch_case import channels_first_case, tensor_case
 
 
@@ -45,7 +47,10 @@ def deform_conv2d(data: w.Arrays, device: str = "cpu") -> Case:
 
 
 def nms(data: w.Arrays, device: str = "cpu") -> Case:
-    def suppress(boxes: Tensor, scores: Tensor) -> Tensor:
+    def suppress(boxes: Tensor, scores: Tensor) -> Any:
+        if scores.ndim == 2:  # Image by image, as `batched_nms` does for so many boxes.
+            return tuple(map(suppress, boxes, scores))
         return ops.nms(boxes, scores, w.NMS_IOU)[: w.NMS_KEEP]
 
-    return tensor_case(suppress, data, device)
+    case = tensor_case(suppress, {name: x.squeeze() for name, x in data.items()}, device)
+    return Case(case.run, lambda kept: padded_indices(case.read(kept), data))

@@ -6,26 +6,36 @@ and one process that lives for the whole run. A row is timed only once all its c
 the outputs and gradients. They then take turns, the others suspended; a time is the median over
 the rounds of the best call of a turn. "+ grad" is forward and backward in one call. The ratio is
 the fastest peer's time divided by ours in a plain graph.
+
+The extra suite varies those rows in the ways that users do. Its turns are shorter, and a peer that
+is twice as slow as another takes only one.
 """
 
+import argparse
 import platform
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.arguments import add_selection, argument_parser
+from benchmarks.cpu.conditions import KEEP_FREED_MEMORY
 from benchmarks.cpu.environments import python_for
-from benchmarks.cpu.lineup import CONTENDERS, OURS, ROWS
+from benchmarks.cpu.extra import VARIATIONS
+from benchmarks.cpu.lineup import CONTENDERS, MAIN, Entry
 from benchmarks.cpu.measure import measure
-from benchmarks.cpu.process import MALLOC_SETTINGS, ContenderProcess, WorkerDiedError
-from benchmarks.cpu.table import cpu_table
+from benchmarks.cpu.process import ContenderProcess, WorkerDiedError
+from benchmarks.cpu.table import extra_table, main_table
 from benchmarks.report import describe_cpu, progress, publish
-from benchmarks.tasks import TASKS
+
+TABLES = {"main": main_table, "extra": extra_table}
 
 
 def main() -> int:
-    parser = argument_parser("benchmarks.cpu", __doc__, ROWS)
+    parser = argument_parser("benchmarks.cpu", __doc__, MAIN)
+    parser.add_argument("--suite", choices=TABLES, default="main", help="default: %(default)s")
+    add_selection(parser, "--variations", "NAME", VARIATIONS)
     add_selection(parser, "--contenders", "NAME", CONTENDERS)
     parser.add_argument(
         "--cache",
@@ -35,18 +45,14 @@ def main() -> int:
         help="where the peers' environments are kept (default: %(default)s)",
     )
     args = parser.parse_args()
-
-    entrants = {
-        task: names
-        for task in args.only
-        if (names := [name for name in [*OURS, *ROWS[task][1]] if name in args.contenders])
-    }
-    if not entrants:
+    if args.suite != "extra" and args.variations != list(VARIATIONS):
+        parser.error(f"--variations needs --suite extra, but the suite is {args.suite}")
+    if not (entries := _selected_entries(args)):
         parser.error("none of these contenders runs any of these rows")
 
     with ExitStack() as stack:
         processes, versions = {}, {"python": platform.python_version()}
-        for name in dict.fromkeys(name for names in entrants.values() for name in names):
+        for name in dict.fromkeys(name for entry in entries for name in entry.contenders):
             try:
                 python = python_for(CONTENDERS[name], args.cache.expanduser())
                 processes[name] = stack.enter_context(closing(ContenderProcess(name, python)))
@@ -54,18 +60,33 @@ def main() -> int:
             except (subprocess.CalledProcessError, WorkerDiedError):
                 parser.exit(1, f"Could not start {name}; --contenders can leave it out.\n")
         rows = []
-        for task, names in entrants.items():
-            progress(f"{TASKS[task].title}: {', '.join(names)}")
-            playing = {name: processes[name] for name in names}
-            rows.append(measure(TASKS[task], ROWS[task][0], playing, args.rounds))
+        for entry in entries:
+            row = measure(entry, {name: processes[name] for name in entry.contenders}, args.rounds)
+            progress(f"{row.full_title}: {row.failure or row.verdict()[0]}")
+            rows.append(row)
 
     setup = {
         "hardware": describe_cpu(),
         "versions": versions,
-        "allocator": MALLOC_SETTINGS,
+        "allocator": KEEP_FREED_MEMORY,
         "rounds": args.rounds,
     }
-    return publish(cpu_table(rows), rows, setup, args.json)
+    varied = {row.variation for row in rows}
+    setup |= {v.title: v.note for v in VARIATIONS.values() if v.title in varied and v.note}
+    return publish(TABLES[args.suite](rows), rows, setup, args.json)
+
+
+def _selected_entries(args: argparse.Namespace) -> list[Entry]:
+    if args.suite == "extra":
+        entries = [entry for name in args.variations for entry in VARIATIONS[name].entries()]
+    else:
+        entries = list(MAIN.values())
+    return [
+        replace(entry, contenders=names)
+        for entry in entries
+        if entry.task.name in args.only
+        and (names := [name for name in entry.contenders if name in args.contenders])
+    ]
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
 """Who runs, and on which tasks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from benchmarks.contenders import GRAPH, Mode
+from benchmarks.cpu.conditions import USUAL, Conditions
+from benchmarks.tasks import TASKS, Task
 
 
 @dataclass(frozen=True)
@@ -11,22 +16,22 @@ class Contender:
         title: Its name in the table.
         module: Its module in `benchmarks.contenders`.
         requirements: What its own environment holds; with none, it runs in the caller's.
-        xla: Whether its graphs are compiled.
+        mode: How it is called, if it is TensorFlow code.
     """
 
     title: str
     module: str
     requirements: tuple[str, ...] = ()
-    xla: bool = False
+    mode: Mode | None = None
 
 
 OURS = {
-    "detops": Contender("detops", "detops_tf"),
-    "detops-xla": Contender("detops, XLA", "detops_tf", xla=True),
+    "detops": Contender("detops", "detops_tf", mode=GRAPH),
+    "detops-xla": Contender("detops, XLA", "detops_tf", mode=Mode(xla=True)),
 }
 PEERS = {
-    "tensorflow": Contender("TensorFlow", "stock_tf"),
-    "tensorflow-xla": Contender("TensorFlow XLA", "stock_tf", xla=True),
+    "tensorflow": Contender("TensorFlow", "stock_tf", mode=GRAPH),
+    "tensorflow-xla": Contender("TensorFlow XLA", "stock_tf", mode=Mode(xla=True)),
     "mxnet": Contender("MXNet", "mxnet", ("mxnet==1.9.1", "numpy==1.23.5")),
     "openvino": Contender("OpenVINO", "openvino", ("openvino==2026.5.1",)),
     "torchvision": Contender(
@@ -36,22 +41,46 @@ PEERS = {
 }
 CONTENDERS = OURS | PEERS
 
-# For each task: the ratio to the fastest peer that we hold ourselves to, and the peers.
-ROWS = {
-    "roi_max_pool": (3, ["openvino", "torchvision", "mxnet"]),
-    "roi_max_pool_grad": (15, ["torchvision", "mxnet"]),
-    "roi_bilinear_pool": (1, ["tensorflow", "openvino"]),
-    "roi_bilinear_pool_grad": (1, ["tensorflow"]),
-    "deformable_psroi_pool": (15, ["openvino", "mxnet"]),
-    "deformable_psroi_pool_grad": (25, ["mxnet"]),
-    "multibox_target": (10, ["tensorflow-xla", "tensorflow", "mxnet"]),
-    "target_assign": (1.2, ["tensorflow-xla", "tensorflow"]),
-    "dense_crf": (3, ["pydensecrf"]),
-    "roi_align": (25, ["mxnet", "openvino", "torchvision"]),
-    "roi_align_grad": (50, ["mxnet", "torchvision"]),
-    "nms": (1, ["openvino", "tensorflow", "torchvision"]),
-    "deform_conv2d": (1, ["openvino", "torchvision"]),
-    "deform_conv2d_grad": (4, ["torchvision"]),
+
+@dataclass(frozen=True)
+class Entry:
+    """A row that is yet to be measured.
+
+    Attributes:
+        task: What is run.
+        contenders: Who runs it, ours first.
+        target: The ratio to the fastest peer that we hold ourselves to.
+        goal: The ratio that the hardware should allow.
+        conditions: How it is run.
+        variation: How it differs from the main table's row, if it does.
+    """
+
+    task: Task
+    contenders: Sequence[str]
+    target: float
+    goal: float | None = None
+    conditions: Conditions = USUAL
+    variation: str = ""
+
+
+MAIN = {
+    name: Entry(TASKS[name], [*OURS, *peers], target, goal)
+    for name, target, goal, peers in [
+        ("roi_max_pool", 3, 5, ["openvino", "torchvision", "mxnet"]),
+        ("roi_max_pool_grad", 15, 30, ["torchvision", "mxnet"]),
+        ("roi_bilinear_pool", 1, 1.4, ["tensorflow", "openvino"]),
+        ("roi_bilinear_pool_grad", 1, 1.3, ["tensorflow"]),
+        ("deformable_psroi_pool", 15, 35, ["openvino", "mxnet"]),
+        ("deformable_psroi_pool_grad", 25, 60, ["mxnet"]),
+        ("multibox_target", 10, 25, ["tensorflow-xla", "tensorflow", "mxnet"]),
+        ("target_assign", 1.2, 2, ["tensorflow-xla", "tensorflow"]),
+        ("dense_crf", 3, 6, ["pydensecrf"]),
+        ("roi_align", 25, 50, ["mxnet", "openvino", "torchvision"]),
+        ("roi_align_grad", 50, 100, ["mxnet", "torchvision"]),
+        ("nms", 1, 2, ["openvino", "tensorflow", "torchvision"]),
+        ("deform_conv2d", 1, 1.2, ["openvino", "torchvision"]),
+        ("deform_conv2d_grad", 4, 6, ["torchvision"]),
+    ]
 }
 
 # Where a comparison needs a word of explanation.

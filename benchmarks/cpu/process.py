@@ -7,21 +7,8 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from benchmarks.cpu.conditions import Machine
 from benchmarks.report import usable_cores
-
-# By default it is luck whether glibc hands a freed 30 MB output back to the kernel, and faulting
-# it in again can cost ten times the op. These settings keep it, for every contender.
-MALLOC_SETTINGS = {
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": "2000000000",
-}
-_ENVIRONMENT = {
-    **MALLOC_SETTINGS,
-    "OMP_NUM_THREADS": str(usable_cores()),  # Left alone, MXNet takes only half of the cores.
-    "CUDA_VISIBLE_DEVICES": "",
-    "TF_CPP_MIN_LOG_LEVEL": "3",
-}
 
 
 class WorkerDiedError(Exception):
@@ -34,9 +21,16 @@ class ContenderProcess:
     def __init__(self, name: str, python: Path) -> None:
         self._name = name
         self._python = python
+        self._machine = Machine()
         self._process: subprocess.Popen[str] | None = None
 
-    def ask(self, command: str, *arguments: str) -> Any:
+    def move_to(self, machine: Machine) -> None:
+        """Ends the process if it was started otherwise, so that the next request starts another."""
+        if machine != self._machine:
+            self.close()
+            self._machine = machine
+
+    def ask(self, command: str, *arguments: object) -> Any:
         """Calls a method of `Worker`, in a new process if there is none alive."""
         if self._process is None or self._process.poll() is not None:
             self.close()
@@ -60,10 +54,26 @@ class ContenderProcess:
         return subprocess.Popen(
             [self._python, "-m", "benchmarks.cpu.worker", self._name],
             cwd=Path(__file__).parents[2],
-            env=os.environ | _ENVIRONMENT,
+            env=self._environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
             # In a group of its own, a suspended worker is hung up on if this process is killed.
             process_group=0,
+            preexec_fn=_keep_to_one_core if self._machine.one_thread else None,
         )
+
+    def _environment(self) -> dict[str, str]:
+        return {
+            **{key: value for key, value in os.environ.items() if not key.startswith("MALLOC_")},
+            **self._machine.allocator,
+            # Left alone, MXNet takes only half of the cores.
+            "OMP_NUM_THREADS": str(1 if self._machine.one_thread else usable_cores()),
+            "CUDA_VISIBLE_DEVICES": "",
+            "TF_CPP_MIN_LOG_LEVEL": "3",
+        }
+
+
+def _keep_to_one_core() -> None:
+    """The libraries size their pools by the cores that they may use, and none can escape this."""
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])

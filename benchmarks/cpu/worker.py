@@ -2,46 +2,49 @@
 
 import importlib
 import json
+import math
 import os
 import sys
 import time
+from dataclasses import replace
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
-from benchmarks.contenders import Case
+from benchmarks.contenders import Case, Mode
 from benchmarks.cpu.lineup import CONTENDERS
-
-# A turn lasts for at least this many calls and this many seconds.
-LEAST_CALLS = 3
-LEAST_SECONDS = 0.25
 
 
 class Worker:
     """Its methods are the commands that `ContenderProcess.ask` can send."""
 
-    def __init__(self, module: ModuleType, xla: bool) -> None:
+    def __init__(self, module: ModuleType, mode: Mode | None) -> None:
         self._module = module
-        self._options = {"xla": True} if xla else {}
+        self._mode = mode
         self._case: Case
 
     def versions(self) -> dict[str, str]:
         return dict(self._module.versions())
 
-    def prepare(self, op: str, inputs_file: str, results_file: str) -> None:
-        """Gets ready to time `op`, and runs it once."""
+    def prepare(self, op: str, inputs_file: str, mode: dict[str, Any]) -> str:
+        """Gets ready to run `op`, with these changes to its mode. Returns the type it will use."""
+        options = [replace(self._mode, **mode)] if self._mode else []
         with np.load(inputs_file) as inputs:
-            self._case = getattr(self._module, op)(dict(inputs), **self._options)
+            self._case = getattr(self._module, op)(dict(inputs), *options)
+        return self._case.dtype
+
+    def save_results(self, results_file: str) -> None:
         np.savez(results_file, *self._case.results())
 
-    def take_turn(self) -> float:
+    def take_turn(self, least_calls: int, least_seconds: float) -> float:
         """The best time of several calls, in milliseconds."""
-        times: list[float] = []
-        while len(times) < LEAST_CALLS or sum(times) < LEAST_SECONDS:
+        best, calls, end = math.inf, 0, time.perf_counter() + least_seconds
+        while calls < least_calls or time.perf_counter() < end:
             start = time.perf_counter()
             self._case.run()
-            times.append(time.perf_counter() - start)
-        return 1000 * min(times)
+            best, calls = min(best, time.perf_counter() - start), calls + 1
+        return 1000 * best
 
 
 def serve(name: str) -> None:
@@ -51,7 +54,7 @@ def serve(name: str) -> None:
 
     contender = CONTENDERS[name]
     module = importlib.import_module(f"benchmarks.contenders.{contender.module}")
-    worker = Worker(module, contender.xla)
+    worker = Worker(module, contender.mode)
     for line in sys.stdin:
         command, *arguments = json.loads(line)
         print(json.dumps(getattr(worker, command)(*arguments)), file=replies, flush=True)
