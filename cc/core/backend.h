@@ -15,10 +15,13 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <mutex>
+#include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
 
+#include "cc/core/memory.h"
 #include "cc/core/op.h"
 #include "cc/core/threads.h"
 

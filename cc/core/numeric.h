@@ -8,11 +8,11 @@ inline namespace DETOPS_BACKEND {
 
 // Both give `b` if either argument is NaN.
 template <typename V>
-DETOPS_INLINE V Min(V a, V b) {
+DETOPS_INLINE constexpr V Min(V a, V b) {
   return a < b ? a : b;
 }
 template <typename V>
-DETOPS_INLINE V Max(V a, V b) {
+DETOPS_INLINE constexpr V Max(V a, V b) {
   return a > b ? a : b;
 }
 
@@ -25,6 +25,11 @@ DETOPS_INLINE R Clamp(R value, R least, R most) {
 template <typename R>
 DETOPS_INLINE bool IsFinite(R value) {
   return value - value == 0;
+}
+
+// std::round, without the call. Adding a whole half would carry 0.49999997 up to 1.
+DETOPS_INLINE float Round(float value) {
+  return std::trunc(value + std::copysign(0x1.fffffep-2f, value));
 }
 
 DETOPS_INLINE constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }

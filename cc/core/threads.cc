@@ -1,24 +1,19 @@
 #include "cc/core/threads.h"
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <cfenv>
 #include <chrono>
 #include <condition_variable>
-#include <cstdlib>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <thread>
-
-#include "cc/core/error.h"
+#include <vector>
 
 namespace detops {
 namespace {
 
-constexpr double kCostOfWaking = 1 << 16;
-constexpr int64_t kTasksPerThread = 8;
-constexpr size_t kCacheLine = 64, kHugePage = 2 << 20;
+constexpr int64_t kCostOfWaking = 1 << 16, kMostTasksPerThread = 32;
 
 // Shared with helper threads, which may start after the caller has returned. They then find no
 // task left, and never touch `task_`.
@@ -97,12 +92,17 @@ void Cpu::ForEach(int64_t count, const std::function<void(int64_t)>& task) const
 void Cpu::ForRanges(int64_t count, int64_t cost,
                     const std::function<void(int64_t, int64_t)>& task) const {
   if (count == 0) return;
-  const double most = threads_ > 1 ? static_cast<double>(threads_ * kTasksPerThread) : 1;
-  const auto ranges =
-      static_cast<int64_t>(std::clamp(TotalCost(count, cost) / kCostOfWaking, 1.0, most));
-  const int64_t size = (count + ranges - 1) / ranges;
-  ForEach((count + size - 1) / size,
-          [&](int64_t range) { task(range * size, std::min(count, (range + 1) * size)); });
+  if (threads_ == 1) return task(0, count);
+  // Ranges shrink as the work runs out, so that the threads end together.
+  const int64_t least = std::max(count / (kMostTasksPerThread * threads_),
+                                 kCostOfWaking / std::max<int64_t>(cost, 1)) +
+                        1;
+  std::vector<int64_t> starts = {0};
+  for (int64_t left = count; left > 0; starts.push_back(count - left)) {
+    left -= left < 2 * least ? left : std::max(least, left / (2 * threads_));
+  }
+  ForEach(static_cast<int64_t>(starts.size()) - 1,
+          [&](int64_t range) { task(starts[range], starts[range + 1]); });
 }
 
 void Cpu::ForParts(int64_t count, int64_t cost,
@@ -117,23 +117,5 @@ Cpu Cpu::For(double cost) const {
   if (cost < 2 * kCostOfWaking) cpu.threads_ = 1;
   return cpu;
 }
-
-void* AllocateScratch(int64_t count, size_t element_size) {
-  const double bytes = TotalCost(count, static_cast<int64_t>(element_size));
-  const bool large = bytes >= 2 * kHugePage;
-  void* memory = nullptr;
-  if (bytes > 0x1p46 ||
-      posix_memalign(&memory, large ? kHugePage : kCacheLine, static_cast<size_t>(bytes)) != 0) {
-    OutOfMemory(bytes);
-  }
-#ifdef MADV_HUGEPAGE
-  // The allocator maps large blocks afresh on each call, and faulting them in by small pages can
-  // take longer than the kernel's work.
-  if (large) madvise(memory, static_cast<size_t>(bytes), MADV_HUGEPAGE);
-#endif
-  return memory;
-}
-
-void FreeScratch::operator()(void* memory) const { std::free(memory); }
 
 }  // namespace detops

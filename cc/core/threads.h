@@ -1,9 +1,8 @@
-// Threads and scratch memory for CPU kernels.
+// Threads for CPU kernels.
 #pragma once
 
 #include <algorithm>
 #include <functional>
-#include <memory>
 
 #include "cc/core/context.h"
 
@@ -36,24 +35,6 @@ class Cpu {
  private:
   const Context* context_;
   int threads_;
-};
-
-struct FreeScratch {
-  void operator()(void* memory) const;
-};
-void* AllocateScratch(int64_t count, size_t element_size);
-
-// Uninitialised, and aligned to a cache line.
-template <typename T>
-class Buffer {
- public:
-  explicit Buffer(int64_t count) : memory_(static_cast<T*>(AllocateScratch(count, sizeof(T)))) {}
-
-  T* data() const { return memory_.get(); }
-  T& operator[](int64_t index) const { return memory_.get()[index]; }
-
- private:
-  std::unique_ptr<T, FreeScratch> memory_;
 };
 
 }  // namespace detops

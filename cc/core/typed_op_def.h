@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <new>
 
+#include "cc/core/memory.h"
 #include "cc/core/op.h"
 
 namespace detops {
@@ -67,12 +68,12 @@ class TypedOpDef final : public OpDef {
               "` cannot have type ", NameOf(type), ".");
       RequireTypes(inputs, call.inputs, type);
       RequireTypes(outputs, call.outputs, type);
-      const auto has_elements = [](const Tensor& tensor) {
-        return std::count(tensor.shape.begin(), tensor.shape.end(), 0) == 0;
-      };
-      if (std::any_of(call.outputs.begin(), call.outputs.end(), has_elements)) {
-        KernelFor(context.backend)(context, op, type, call);
+      size_t written = 0;
+      for (const Tensor& output : call.outputs) {
+        written += BytesOf(output);
+        if (!IsGpu(context.backend)) PreferHugePages(output.data, BytesOf(output));
       }
+      if (written > 0) KernelFor(context.backend)(context, op, type, call);
     });
   }
 
@@ -129,6 +130,12 @@ class TypedOpDef final : public OpDef {
     } catch (const std::exception& error) {
       return failure(Code::kInternal, error.what());
     }
+  }
+
+  static size_t BytesOf(const Tensor& tensor) {
+    size_t bytes = SizeOf(tensor.type);
+    for (int64_t size : tensor.shape) bytes *= size;
+    return bytes;
   }
 
   // Empty axes count as 1, so that no product of a tensor's sizes overflows in a kernel.

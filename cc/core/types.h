@@ -35,6 +35,11 @@ constexpr DType DTypeOf() {
   return std::is_same_v<T, int32_t> ? DType::kInt32 : DType::kInt64;
 }
 
+constexpr int SizeOf(DType type) {
+  constexpr int kBytes[] = {2, 2, 4, 8, 4, 8};
+  return kBytes[static_cast<int>(type)];
+}
+
 // The name that NumPy, PyTorch and TensorFlow share.
 constexpr const char* NameOf(DType type) {
   constexpr const char* kNames[] = {"float16", "bfloat16", "float32", "float64", "int32", "int64"};

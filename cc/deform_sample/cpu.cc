@@ -81,7 +81,7 @@ void Run(const Cpu& cpu, const DeformSampleGrad& op, const DeformSampleGrad::Arg
     const int64_t image = part / geometry.groups, group = part % geometry.groups;
     const MapToSum<T> map = {args.features_grad.data + geometry.PlaneOf(image).origin,
                              geometry.height, geometry.width, channels};
-    SumTiles(inner, map, geometry.ChannelsOf(group), [&](const Tile<Real<T>>& tile) {
+    SumTiles(inner, map, geometry.ChannelsOf(group), Cut::kRows, [&](const Tile<Real<T>>& tile) {
       for (int64_t position : positions[image]) {
         for (int64_t tap = 0; tap < geometry.taps; ++tap) {
           const auto sample = geometry.Masked(pixels[position], group, tap);

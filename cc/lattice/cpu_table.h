@@ -157,10 +157,11 @@ class VertexTable {
 
   template <typename Visit>
   void ForEachBlock(Range points, Visit visit) const {
-    const Buffer<Vec<R>> block(2 * Min(kBlockPoints, points.size()) * vectors_);
+    const Buffer<Vec<R>> block(2 * RoundUp(Min(kBlockPoints, points.size()), kLanes<R>) * vectors_);
     for (int64_t first = points.begin; first < points.end; first += kBlockPoints) {
       visit(Range{first, Min(first + kBlockPoints, points.end)}, block.data());
     }
+    EndStreams();
   }
 
   void SplatBlock(Range points, const Vec<R>* block, const R* weights, Vec<R>* sums,

@@ -22,61 +22,40 @@ class Miner {
         classes_(logits.shape[2]),
         first_row_(image * anchors),
         anchors_(anchors),
-        estimates_(RoundUp(anchors, kStep)) {}
+        vectors_(CeilDiv(anchors, kLanes<float>)),
+        estimates_(vectors_) {}
 
-  // `anchors` starts on a whole vector.
-  void Estimate(Range anchors) {
-    const int64_t classes = classes_, last = 1 + (classes - 2) / kStep * kStep;
-    const auto used = Iota<IntLike<R>>() < static_cast<IntLike<R>>(classes - last);
-    for (int64_t first = anchors.begin; first < anchors.end; first += kStep) {
-      Square<R> sums;
-      for (int n = 0; n < kStep; ++n) {
-        const int64_t row = (first_row_ + Min(first + n, anchors.end - 1)) * classes;
-        const Vec<R> background = Broadcast(Widen(view_[row]));
-        logits_.Prefetch(row + kAhead, {0, classes});
-        Vec<R> sum = Where(used, RoughExp<R>(logits_.Vector(row + last) - background));
-        for (int64_t c = 1; c < last; c += kStep)
-          sum += RoughExp<R>(logits_.Vector(row + c) - background);
-        sums[n] = sum;
-      }
-      Transpose<R>(sums);
-      for (int n = 1; n < kStep; ++n) sums[0] += sums[n];
-      const Vec<R> odds = Clamp(sums[0], Broadcast(R{0x1p-80}), Broadcast(R{0x1p80}));
-      for (int n = 0; n < kStep; ++n) estimates_[first + n] = static_cast<float>(odds[n]);
+  // For the vector of anchors from `first` on. Only `candidates` can be chosen.
+  DETOPS_INLINE void Estimate(int64_t first, Vec<int32_t> candidates) const {
+    Vec<float> odds;
+    for (int lane = 0; lane < kLanes<float>; lane += kStep) {
+      const Vec<R> some = Clamp(RoughOdds(first + lane), Broadcast(R{kLeast}), Broadcast(R{kMost}));
+      for (int n = 0; n < kStep; ++n) odds[lane + n] = static_cast<float>(some[n]);
     }
+    estimates_[first / kLanes<float>] = KeepFirst<float>(Where(candidates, odds), anchors_ - first);
   }
 
   // Calls take(anchor) for the `wanted` hardest candidates.
-  template <typename IsCandidate, typename Take>
-  void Choose(int64_t wanted, IsCandidate is_candidate, Take take) {
+  template <typename Take>
+  void Choose(int64_t wanted, Take take) const {
     if (wanted == 0) return;
-    float* estimates = estimates_.data();
-    const int64_t anchors = anchors_;
-    for (int64_t anchor = 0; anchor < anchors; ++anchor) {
-      const float own = estimates[anchor];
-      estimates[anchor] = is_candidate(anchor) ? own : 0;
+    // The estimate of the last anchor to be taken is found bit by bit, to within 1.6%.
+    constexpr int32_t kLastBit = 1 << 17;
+    int32_t cut = 0;
+    for (int32_t bit = 1 << 30; bit >= kLastBit; bit /= 2) {
+      if (CountFrom(cut | bit) >= wanted) cut |= bit;
     }
+    const float doubtful = Max(BitCast<float>(cut) / kError, kLeast);
+    const float certain = BitCast<float>(cut + kLastBit) * kError;
 
-    // A bucket is wider than an estimate's error, so only the cut's neighbours are in doubt.
-    int32_t sizes[kBuckets] = {};
-    for (int64_t anchor = 0; anchor < anchors; ++anchor) ++sizes[BucketOf(estimates[anchor])];
-    int cut = kBuckets - 1;
-    for (int64_t above = 0; cut > 2 && (above += sizes[cut]) < wanted;) --cut;
-
-    const Buffer<int32_t> shortlist(anchors);
-    int64_t listed = 0;
-    for (int32_t anchor = 0; anchor < anchors; ++anchor) {
-      shortlist[listed] = anchor;
-      listed += BucketOf(estimates[anchor]) >= cut - 1;
-    }
     std::vector<uint64_t> bids;
-    for (int64_t n = 0; n < listed; ++n) {
-      if (BucketOf(estimates[shortlist[n]]) > cut + 1) {
-        take(shortlist[n]);
+    for (int64_t v = 0; v < vectors_; ++v) {
+      ForEachLane(estimates_[v] >= doubtful, [&](int lane) {
+        const int64_t anchor = v * kLanes<float> + lane;
+        if (estimates_[v][lane] <= certain) return bids.push_back(Bid(Hardness(anchor), anchor));
+        take(anchor);
         --wanted;
-      } else {
-        bids.push_back(Bid(Hardness(shortlist[n]), shortlist[n]));
-      }
+      });
     }
     const auto hardest = bids.end() - Min(wanted, static_cast<int64_t>(bids.size()));
     std::nth_element(bids.begin(), hardest, bids.end());
@@ -84,11 +63,46 @@ class Miner {
   }
 
  private:
+  // Between kLeast and kMost, an estimate is from the odds to kError times as much.
+  static constexpr float kLeast = 0x1p-80f, kMost = 0x1p80f, kError = 1.07f;
   static constexpr int64_t kAhead = 1024;
-  // Four buckets to each power of two: from one edge to the next is at least 14%.
-  static constexpr int kBucketShift = 21, kBuckets = 1 << (31 - kBucketShift);
 
-  static int BucketOf(float estimate) { return BitCast<int32_t>(estimate) >> kBucketShift; }
+  // Of kStep anchors. Those past the last repeat it.
+  DETOPS_INLINE Vec<R> RoughOdds(int64_t first) const {
+    const int64_t classes = classes_, row = (first_row_ + first) * classes;
+    if (!logits_.IsDirect(row + kStep * classes)) {
+      return SumRoughOdds(
+          [&](int n) { return (first_row_ + Min(first + n, anchors_ - 1)) * classes; },
+          [&](int64_t at) { return logits_.Vector(at); });
+    }
+    logits_.Prefetch(row + kAhead, {0, kStep * classes});
+    return SumRoughOdds([=](int n) { return row + n * classes; },
+                        [data = view_.data](int64_t at) { return Load(data + at); });
+  }
+
+  template <typename RowOf, typename Read>
+  DETOPS_INLINE Vec<R> SumRoughOdds(RowOf row_of, Read read) const {
+    const auto odds = [&](int n, int64_t c) __attribute__((always_inline)) {
+      return RoughExp<R>(read(row_of(n) + c) - Widen(view_[row_of(n)]));
+    };
+    const int64_t last = 1 + (classes_ - 2) / kStep * kStep;
+    const auto used = Iota<IntLike<R>>() < static_cast<IntLike<R>>(classes_ - last);
+    Square<R> sums;
+    for (int n = 0; n < kStep; ++n) sums[n] = Where(used, odds(n, last));
+    for (int64_t c = 1; c < last; c += kStep) {
+      for (int n = 0; n < kStep; ++n) sums[n] += odds(n, c);
+    }
+    return AcrossRows<R>(sums, Plus());
+  }
+
+  // Positive floats are in the order of their bits.
+  int64_t CountFrom(int32_t bits) const {
+    Vec<int32_t> counts{};
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < vectors_; ++v)
+      counts -= BitCast<Vec<int32_t>>(estimates_[v]) > bits - 1;
+    return SumOfLanes(counts);
+  }
 
   float Hardness(int64_t anchor) const {
     const int64_t row = (first_row_ + anchor) * classes_;
@@ -103,8 +117,8 @@ class Miner {
 
   const In<T, 3> view_;
   const Reader<T> logits_;
-  const int64_t classes_, first_row_, anchors_;
-  const Buffer<float> estimates_;
+  const int64_t classes_, first_row_, anchors_, vectors_;
+  const Buffer<Vec<float>> estimates_;  // 0 for an anchor that is no candidate
 };
 
 }  // namespace DETOPS_BACKEND

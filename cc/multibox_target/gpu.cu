@@ -129,7 +129,7 @@ void MatchAndMine(const Gpu& gpu, const Matcher<T>& m) {
         const uint64_t positives = block.Sum(m.anchors, [&](int64_t anchor) {
           int32_t& match = m.args.matches[first + anchor];
           const uint64_t nearest = m.nearest[first + anchor];
-          if (match < 0 && Overlaps(m.op, ScoreOf(nearest))) match = IndexOf(nearest);
+          if (match < 0 && ScoreOf(nearest) > LeastOverlap(m.op)) match = IndexOf(nearest);
           if (match >= 0 && m.op.mines()) m.hardness[first + anchor] = 0;
           return match >= 0;
         });

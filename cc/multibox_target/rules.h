@@ -23,9 +23,9 @@ DETOPS_INLINE int32_t IndexOf(uint64_t bid) { return static_cast<int32_t>(~bid);
 
 DETOPS_INLINE bool IsLabel(int32_t label) { return label >= 0 && label < INT32_MAX; }
 
-// The match of an anchor that no truth claimed, from its best overlap.
-DETOPS_INLINE bool Overlaps(const MultiBoxTarget& op, float best_iou) {
-  return op.overlap_threshold > 0 && best_iou > op.overlap_threshold;
+// An anchor that no truth claimed is matched only above this IoU.
+DETOPS_INLINE float LeastOverlap(const MultiBoxTarget& op) {
+  return op.overlap_threshold > 0 ? op.overlap_threshold : INFINITY;
 }
 
 // Mining ranks by the odds against the background, the sum over c > 0 of exp(logit c - logit 0).

@@ -9,95 +9,149 @@ namespace {
 // Candidates that the threads test at once against the boxes kept before them.
 constexpr int64_t kRound = 256;
 
+struct Candidate {
+  Box<float> box;
+  int32_t label;
+};
+
 class KeptBoxes {
  public:
-  explicit KeptBoxes(int64_t capacity) : boxes_(capacity), labels_(RoundUp(capacity, kBoxLanes)) {}
-
-  int64_t count() const { return count_; }
-
-  void Add(const Box<float>& box, int32_t label) {
-    boxes_.Set(count_, box);
-    labels_[count_++] = label;
+  void Add(const Candidate& kept) {
+    const int lane = count_++ % kBoxLanes;
+    if (lane == 0) vectors_.emplace_back();
+    SetLane(vectors_.back().boxes, lane, kept.box);
+    vectors_.back().labels[lane] = kept.label;
   }
 
-  // Looks at the kept boxes from `first` on.
-  bool Suppress(const Box<float>& box, int32_t label, float threshold, int64_t first) const {
-    const Boxes candidate = Repeated(box);
-    const int64_t vectors = CeilDiv(count_, kBoxLanes);
-    for (int64_t v = first / kBoxLanes; v < vectors; ++v) {
-      const auto same_class = Load(&labels_[v * kBoxLanes]) == label;
-      if (Any((Iou(candidate, boxes_.Vector(v)) > threshold) & same_class)) return true;
+  DETOPS_INLINE bool Suppress(const Candidate& candidate, float threshold) const {
+    const Boxes box = Repeated(candidate.box);
+    for (const auto& [boxes, labels] : vectors_) {
+      if (Any((Iou(box, boxes) > threshold) & (labels == candidate.label))) return true;
     }
     return false;
   }
 
  private:
-  BoxList boxes_;
-  std::vector<int32_t> labels_;
+  // Lanes that have not been set hold empty boxes, which overlap nothing.
+  struct Vector {
+    Boxes boxes;
+    Vec<int32_t> labels;
+  };
+
+  std::vector<Vector> vectors_;
   int64_t count_ = 0;
 };
 
-// Sorts only as far as it is read: most candidates are never reached.
-template <typename T>
-class Candidates {
+// The IoU of two boxes is at most the ratio of their areas, so a candidate meets only those of
+// about its own size.
+class KeptBySize {
  public:
-  Candidates(const Nms& op, const Nms::Args<T>& args, int64_t first) : stride_(2 * op.max_outputs) {
-    entries_.reserve(args.boxes.shape[1]);
-    for (int32_t index = 0; index < args.boxes.shape[1]; ++index) {
-      const RankKey<T> key = Rank(args, op.score_threshold, first + index);
-      if (key != kDropped<T>) entries_.push_back(Entry{key} << 32 | static_cast<uint32_t>(index));
-    }
+  void Add(const Candidate& kept) {
+    if (!(kept.box.area() > 0)) return;
+    const int size = SizeOf(kept.box.area());
+    sizes_[size].Add(kept);
+    least_ = Min(least_, size);
+    most_ = Max(most_, size);
   }
 
-  int64_t count() const { return static_cast<int64_t>(entries_.size()); }
+  bool Suppress(const Candidate& candidate, float threshold) const {
+    constexpr float kRoomForRounding = 0.9999f;
+    const float area = candidate.box.area(), ratio = Max(threshold * kRoomForRounding, 0.0f);
+    if (!(area > 0 && area < INFINITY)) return false;
+    const int last = Min(SizeOf(area / ratio), most_);
+    for (int size = Max(SizeOf(area * ratio), least_); size <= last; ++size) {
+      if (sizes_[size].Suppress(candidate, threshold)) return true;
+    }
+    return false;
+  }
+
+ private:
+  // Two sizes to each power of two.
+  static constexpr int kShift = 22, kSizes = 1 << (31 - kShift);
+
+  static int SizeOf(float area) { return BitCast<int32_t>(area) >> kShift; }
+
+  std::vector<KeptBoxes> sizes_{kSizes};
+  int least_ = kSizes, most_ = 0;
+};
+
+// One pass deals the boxes into buckets by score. Those are sorted only as they are reached.
+template <typename T>
+class Ranking {
+ public:
+  Ranking(const Nms& op, const Nms::Args<T>& args, int64_t first) : entries_(args.boxes.shape[1]) {
+    const auto boxes = static_cast<int32_t>(args.boxes.shape[1]);
+    const Buffer<Entry> unsorted(boxes);
+    RankKey<T> least = kDropped<T>, most = 0;
+    for (int32_t index = 0; index < boxes; ++index) {
+      const RankKey<T> key = Rank(args, op.score_threshold, first + index);
+      if (key == kDropped<T>) continue;
+      unsorted[count_++] = Entry{key} << 32 | static_cast<uint32_t>(index);
+      least = Min(least, key);
+      most = Max(most, key);
+    }
+    if (count_ == 0) return;
+
+    int shift = 0;
+    while ((most - least) >> shift > static_cast<RankKey<T>>(count_)) ++shift;
+    const auto bucket_of = [=](Entry entry) {
+      return (static_cast<RankKey<T>>(entry >> 32) - least) >> shift;
+    };
+    ends_.resize(count_ + 2);
+    for (int32_t n = 0; n < count_; ++n) ++ends_[bucket_of(unsorted[n]) + 1];
+    std::partial_sum(ends_.begin(), ends_.end(), ends_.begin());
+    for (int32_t n = 0; n < count_; ++n) entries_[ends_[bucket_of(unsorted[n])]++] = unsorted[n];
+  }
+
+  int64_t count() const { return count_; }
   int32_t operator[](int64_t place) const { return static_cast<int32_t>(entries_[place]); }
 
   void SortUpTo(int64_t end) {
-    if (end <= sorted_) return;
-    end = Min(Max(end, sorted_ + stride_), count());
-    std::nth_element(entries_.begin() + sorted_, entries_.begin() + end, entries_.end());
-    std::sort(entries_.begin() + sorted_, entries_.begin() + end);
-    stride_ = sorted_ = end;
+    for (; sorted_ < end; sorted_ = ends_[bucket_++]) {
+      std::sort(entries_.data() + sorted_, entries_.data() + ends_[bucket_]);
+    }
   }
 
  private:
   // The key, then the index.
   using Entry = std::conditional_t<sizeof(T) == 8, unsigned __int128, uint64_t>;
 
-  std::vector<Entry> entries_;
-  int64_t sorted_ = 0, stride_;
+  const Buffer<Entry> entries_;
+  std::vector<int32_t> ends_;  // of the buckets
+  int32_t count_ = 0, sorted_ = 0, bucket_ = 0;
 };
 
 template <typename T>
 void SuppressInImage(const Cpu& cpu, const Nms& op, const Nms::Args<T>& args, int64_t image) {
   const int64_t first = image * args.boxes.shape[1];
   int32_t* indices = args.indices.data + image * op.max_outputs;
-  Candidates<T> candidates(op, args, first);
-  KeptBoxes kept(Min(op.max_outputs, candidates.count()));
-  const auto box = [&](int64_t place) {
-    return BoxAt(&args.boxes[4 * (first + candidates[place])]);
+  Ranking<T> ranking(op, args, first);
+  const auto candidate = [&](int64_t place) {
+    const int64_t at = first + ranking[place];
+    return Candidate{BoxAt(&args.boxes[4 * at]), LabelAt(args, at)};
   };
-  const auto label = [&](int64_t place) { return LabelAt(args, first + candidates[place]); };
 
-  for (int64_t start = 0; start < candidates.count() && kept.count() < op.max_outputs;) {
-    const int64_t size = Min(kRound, candidates.count() - start), kept_before = kept.count();
-    candidates.SortUpTo(start + size);
+  KeptBySize kept;
+  int32_t count = 0;
+  for (int64_t start = 0; start < ranking.count() && count < op.max_outputs; start += kRound) {
+    const int64_t size = Min(kRound, ranking.count() - start);
+    ranking.SortUpTo(start + size);
     bool suppressed[kRound];
-    cpu.ForRanges(size, 2 * kept_before, [&](int64_t begin, int64_t end) {
+    cpu.ForRanges(size, count / 2, [&](int64_t begin, int64_t end) {
       for (int64_t n = begin; n < end; ++n) {
-        suppressed[n] = kept.Suppress(box(start + n), label(start + n), op.iou_threshold, 0);
+        suppressed[n] = kept.Suppress(candidate(start + n), op.iou_threshold);
       }
     });
-    for (int64_t place = start; place < start + size && kept.count() < op.max_outputs; ++place) {
-      if (suppressed[place - start]) continue;
-      if (kept.Suppress(box(place), label(place), op.iou_threshold, kept_before)) continue;
-      indices[kept.count()] = candidates[place];
-      kept.Add(box(place), label(place));
+    KeptBoxes in_round;
+    for (int64_t n = 0; n < size && count < op.max_outputs; ++n) {
+      if (suppressed[n] || in_round.Suppress(candidate(start + n), op.iou_threshold)) continue;
+      indices[count++] = ranking[start + n];
+      in_round.Add(candidate(start + n));
+      kept.Add(candidate(start + n));
     }
-    start += size;
   }
-  std::fill(indices + kept.count(), indices + op.max_outputs, -1);
-  args.counts[image] = static_cast<int32_t>(kept.count());
+  std::fill(indices + count, indices + op.max_outputs, -1);
+  args.counts[image] = count;
 }
 
 template <typename T>

@@ -41,7 +41,7 @@ struct MaxPoolGeometry {
  private:
   // The bound is far off any map, and keeps the products above within 64 bits.
   DETOPS_INLINE int64_t CellOf(float corner) const {
-    return static_cast<int64_t>(std::round(Clamp(corner * scale, -0x1p48f, 0x1p48f)));
+    return static_cast<int64_t>(Round(Clamp(corner * scale, -0x1p48f, 0x1p48f)));
   }
 };
 

@@ -1,84 +1,36 @@
 #include "cc/roi_sample/op.h"
 
-#include "cc/roi/cpu_order.h"
+#include "cc/roi_sample/cpu_bins.h"
 #include "cc/roi_sample/cpu_planes.h"
 #include "cc/taps/cpu.h"
 
 namespace detops {
 namespace {
 
-// What a kernel needs of a bin: its number (SampleGeometry::Index) and its taps.
+// The geometry, with its ROIs checked and listed by image.
 template <typename R>
-struct Visit {
-  int64_t index;
-  Footprint<Taps<R>> footprint;
-};
-
-// The taps of every bin, found once for all channels.
-template <typename R>
-class Bins : public SampleGeometry<R> {
+class Batch : public SampleGeometry<R> {
  public:
   template <typename Args>
-  Bins(const Cpu& cpu, const RoiSampleAttrs& op, const Args& args)
-      : SampleGeometry<R>(op, args),
-        rois_of(this->batch, Checked().count(),
-                [&](int64_t roi) { return this->cells() > 0 ? this->rois.Image(roi) : -1; }),
-        lists_(this->rois.count()) {
-    cpu.ForRanges(this->rois.count(), 128 * this->lists_per_roi(), [&](int64_t begin, int64_t end) {
-      for (int64_t roi = begin; roi < end; ++roi) {
-        if (this->cells() > 0 && this->rois.Image(roi) >= 0) FindTaps(roi);
-      }
-    });
-  }
+  Batch(const RoiSampleAttrs& op, const Args& args)
+      : SampleGeometry<R>(op, args), rois_of(this->batch, Checked().count(), [&](int64_t roi) {
+          return this->cells() > 0 ? this->rois.Image(roi) : -1;
+        }) {}
 
-  // The bins of the image's ROIs that read `band` of `plane`, in the best order for the cache. Bins
-  // that read nothing count as lying in the first row.
-  std::vector<Visit<R>> Reading(int64_t image, int64_t plane, Range band) const {
-    const auto group = static_cast<int32_t>(plane % this->groups());
-    const auto offset_class = static_cast<int32_t>(plane / this->groups());
-    const Range rows = BinsOf(group / this->group_cols, this->rows, this->group_rows);
-    const Range cols = BinsOf(group % this->group_cols, this->cols, this->group_cols);
-    std::vector<Visit<R>> visits;
-    const auto all = static_cast<int64_t>(rois_of[image].size()) * rows.size() * cols.size();
-    visits.reserve(all);
-    for (int64_t roi : rois_of[image]) {
-      const Lists& lists = lists_[roi];
-      for (auto row = static_cast<int32_t>(rows.begin); row < rows.end; ++row) {
-        for (auto col = static_cast<int32_t>(cols.begin); col < cols.end; ++col) {
-          const Bin bin = {roi, row, col, offset_class};
-          const Taps<R> ys = lists[this->ListOf(bin, kY)], xs = lists[this->ListOf(bin, kX)];
-          if (ys.cells().begin >= band.end || Max<int64_t>(ys.cells().end, 1) <= band.begin)
-            continue;
-          __builtin_prefetch(xs.last);
-          visits.push_back({this->Index(bin), {ys, xs}});
-        }
-      }
-    }
-    SortByPlace(visits, all, this->height, this->width, this->depth, [](const Visit<R>& visit) {
-      return Cell{visit.footprint.ys.cells().begin, visit.footprint.xs.cells().begin};
-    });
-    return visits;
-  }
+  bool wide() const { return this->depth >= kWideChannels; }
+  // For bins that work on the map itself.
+  Order order() const { return wide() ? Order::kByPlace : Order::kByShape; }
 
+  int64_t cost_per_bin() const { return 8 * RoundUp(this->depth, 8); }
   int64_t cost_per_plane() const { return CeilDiv(cost_per_image(), this->planes()); }
-  int64_t cost_per_roi() const { return 8 * this->bins_per_roi() * RoundUp(this->depth, 8); }
   int64_t cost_per_image() const {
-    return this->cells() * this->channels +
-           cost_per_roi() * CeilDiv(this->rois.count(), Max<int64_t>(this->batch, 1));
+    const int64_t rois = CeilDiv(this->rois.count(), Max<int64_t>(this->batch, 1));
+    return this->cells() * this->channels + rois * this->bins_per_roi() * cost_per_bin();
   }
 
   const ItemsByImage rois_of;
 
  private:
-  struct Lists {
-    std::vector<Tap<R>> taps;
-    std::vector<int64_t> starts;
-
-    Taps<R> operator[](int64_t list) const {
-      return {taps.data() + starts[list], taps.data() + starts[list + 1]};
-    }
-  };
-
   const Rois& Checked() const {
     this->rois.Check();
     if (this->sampling != Sampling::kAlign) return this->rois;
@@ -91,112 +43,163 @@ class Bins : public SampleGeometry<R> {
     }
     return this->rois;
   }
+};
 
-  // In the order of ListOf.
-  void FindTaps(int64_t roi) {
-    Lists& lists = lists_[roi];
-    lists.taps.reserve(4 * this->lists_per_roi());
-    lists.starts.reserve(this->lists_per_roi() + 1);
-    lists.starts.push_back(0);
-    const auto emit = [&](const Tap<R>& tap) { lists.taps.push_back(tap); };
-    const auto close = [&] { lists.starts.push_back(static_cast<int64_t>(lists.taps.size())); };
-    if (!this->offsets) {
-      for (Axis axis : {kY, kX}) {
-        for (int32_t i = 0; i < (axis == kY ? this->rows : this->cols); ++i) {
-          this->TapsOf({roi, i, i, 0}, axis, emit);
-          close();
-        }
-      }
-      return;
-    }
-    const RoundedBins bins[] = {this->Deformable(roi, kY), this->Deformable(roi, kX)};
-    for (Bin bin = {roi, 0, 0, 0}; bin.row < this->rows; ++bin.row) {
-      for (bin.col = 0; bin.col < this->cols; ++bin.col) {
-        for (bin.offset_class = 0; bin.offset_class < this->classes; ++bin.offset_class) {
-          const R* shift = this->offsets + this->OffsetsAt(bin);
-          for (Axis axis : {kY, kX}) {
-            this->MovedTapsOf(bins[axis], bin, axis, shift, emit);
-            close();
-          }
-        }
-      }
+// Calls read(cpu, planes, plane, bins) for each plane of each image that has ROIs.
+template <typename T, typename Read>
+void ReadPlanes(const Cpu& cpu, const Batch<Real<T>>& batch, const T* features, Read read) {
+  cpu.ForParts(batch.batch, batch.cost_per_image(), [&](const Cpu& image_cpu, int64_t image) {
+    if (batch.rois_of[image].empty()) return;
+    const T* map = features + image * batch.cells() * batch.channels;
+    const int64_t size = batch.planes() * batch.plane_size();
+    const Buffer<T> repacked(batch.repacked() ? size : 0);
+    if (batch.repacked()) Repack(image_cpu, batch, map, repacked.data());
+    const T* planes = batch.repacked() ? repacked.data() : map;
+    const Reader<T> reader(planes, size);
+
+    const auto read_plane = [&](const Cpu& plane_cpu, int64_t plane) {
+      const PlaneBins<Real<T>> bins(plane_cpu, batch, batch.rois_of[image], planes, plane);
+      read(plane_cpu, reader, batch.PlaneAt(plane), bins);
+    };
+    image_cpu.ForParts(batch.planes(), batch.cost_per_plane(), read_plane);
+  });
+}
+
+// Writes the bins of one plane, from one task.
+template <typename T, typename R = Real<T>>
+class Sampler {
+ public:
+  Sampler(const Reader<T>& planes, Plane plane, int64_t depth, const Out<T, 5>& pooled)
+      : planes_(planes), plane_(plane), depth_(depth), pooled_(pooled, depth) {}
+
+  void FromMap(const Visit<TapSide<R>>* visit, const Visit<TapSide<R>>* end) const {
+    for (; visit < end; ++visit) {
+      Gather(planes_, plane_, FootprintOf(*visit), {0, depth_}, pooled_, visit->index * depth_);
     }
   }
 
-  std::vector<Lists> lists_;
+  // Gives the same bits as FromMap.
+  void FromPatch(const Cluster<TapSide<R>>& cluster, Vec<R>* patch) {
+    bins_.Assign(cluster, depth_, [cluster](const Visit<TapSide<R>>& visit, Term* term) {
+      for (const Tap<R> y : visit.ys->list()) {
+        const int32_t row = PatchCell(cluster, y.cell, 0);
+        for (const Tap<R> x : visit.xs->list()) *term++ = {row + x.cell, y.weight * x.weight};
+      }
+      return term;
+    });
+    ForEachStrip<R>({0, depth_}, [&](auto strip) {
+      ReadPatch(cluster, planes_, plane_, strip, [at = patch](Vec<R> v) mutable { *at++ = v; });
+      SumTerms(patch, strip);
+    });
+  }
+
+ private:
+  struct Term {
+    int32_t cell;
+    R weight;
+  };
+
+  template <int kVectors>
+  [[gnu::noinline]] void SumTerms(const Vec<R>* patch, Channels<kVectors> strip) const {
+    for (const FlatBin<Term> bin : bins_) {
+      Strip<R, kVectors> sum{};
+      for (const Term* term = bin.first; term < bin.last; ++term) {
+        const Vec<R>* cell = patch + int64_t{term->cell} * kVectors;
+        const Vec<R> weight = Broadcast(term->weight);
+        for (int v = 0; v < kVectors; ++v) sum[v] = MulAdd(weight, cell[v], sum[v]);
+      }
+      pooled_.Write(bin.row, strip, sum);
+    }
+  }
+
+  const Reader<T>& planes_;
+  const Plane plane_;
+  const int64_t depth_;
+  const Writer<T> pooled_;
+  FlatBins<Term> bins_;
 };
-
-// Calls task(planes, plane, first visit, end) until every bin of every ROI that is not padding has
-// had its turn. It goes plane by plane, so that each stays in cache.
-template <typename T, typename Task>
-void ReadBins(const Cpu& cpu, const Bins<Real<T>>& bins, const T* features, Task task) {
-  cpu.ForParts(bins.batch, bins.cost_per_image(), [&](const Cpu& image_cpu, int64_t image) {
-    if (bins.rois_of[image].empty()) return;
-    const T* map = features + image * bins.cells() * bins.channels;
-    const int64_t size = bins.planes() * bins.plane_size();
-    const Buffer<T> repacked(bins.repacked() ? size : 0);
-    if (bins.repacked()) Repack(image_cpu, bins, map, repacked.data());
-    const Reader<T> planes(bins.repacked() ? repacked.data() : map, size);
-
-    image_cpu.ForParts(
-        bins.planes(), bins.cost_per_plane(), [&](const Cpu& plane_cpu, int64_t index) {
-          const auto order = bins.Reading(image, index, {0, bins.height});
-          const Plane plane = bins.PlaneAt(index);
-          const auto count = static_cast<int64_t>(order.size());
-          // Where the bins will read most of a small plane, one sweep fetches it faster than they
-          // do.
-          if (bins.repacked() && 16 * count > bins.cells())
-            planes.Prefetch(plane.origin, {0, bins.plane_size()});
-          plane_cpu.ForRanges(count, 8 * RoundUp(bins.depth, 8), [&](int64_t begin, int64_t end) {
-            task(planes, plane, order.data() + begin, order.data() + end);
-          });
-        });
-  });
-}
 
 template <typename T>
 void Run(const Cpu& cpu, const RoiSample& op, const RoiSample::Args<T>& args) {
   using R = Real<T>;
-  const Bins<R> bins(cpu, op, args);
-  const int64_t roi_size = bins.bins_per_roi() * bins.depth;
-  for (int64_t roi : bins.rois_of[-1]) std::fill_n(&args.pooled[roi * roi_size], roi_size, T{});
-  ReadBins(cpu, bins, args.features.data,
-           [&](const Reader<T>& planes, Plane plane, const Visit<R>* bin, const Visit<R>* end) {
-             const Writer<T> pooled(args.pooled, bins.depth);
-             for (; bin < end; ++bin) {
-               Gather(planes, plane, bin->footprint, {0, bins.depth}, pooled,
-                      bin->index * bins.depth);
-             }
-           });
+  const Batch<R> batch(op, args);
+  const int64_t roi_size = batch.bins_per_roi() * batch.depth;
+  for (int64_t roi : batch.rois_of[-1]) std::fill_n(&args.pooled[roi * roi_size], roi_size, T{});
+
+  const auto sample = [&](const Cpu& inner, const Reader<T>& planes, Plane plane,
+                          const PlaneBins<R>& bins) {
+    const bool patches = batch.wide() && IsCrowded(bins.reads(), batch.cells());
+    const auto tour = bins.Sorted(patches ? Order::kByShape : batch.order());
+    inner.ForRanges(tour.size(), batch.cost_per_bin(), [&](int64_t begin, int64_t end) {
+      Sampler<T> sampler(planes, plane, batch.depth, args.pooled);
+      if (!patches) return sampler.FromMap(&tour[begin], &tour[end]);
+      const Buffer<Vec<R>> patch(kPatchVectors);
+      tour.ForEachCluster({begin, end}, [&](const Cluster<TapSide<R>>& cluster) {
+        if (SuitsPatch(cluster)) return sampler.FromPatch(cluster, patch.data());
+        sampler.FromMap(cluster.first, cluster.last);
+      });
+    });
+  };
+  ReadPlanes(cpu, batch, args.features.data, sample);
+}
+
+template <typename T, typename R>
+void SpreadOverTile(const Tour<TapSide<R>>& tour, const Tile<R>& tile, const Reader<T>& grad,
+                    int64_t depth) {
+  const Buffer<const Visit<TapSide<R>>*> visits(tour.size());
+  int64_t count = 0;
+  for (int64_t n = 0; n < tour.size(); ++n) {
+    visits[count] = &tour[n];
+    count += tile.Meets({tour[n].ys->begin, tour[n].ys->end});
+  }
+  const int64_t look_ahead = depth < 128 ? 8 : 2;
+  for (int64_t n = 0; n < count; ++n) {
+    const int64_t later = visits[Min(n + look_ahead, count - 1)]->index;
+    Spread(tile, FootprintOf(*visits[n]), grad, visits[n]->index * depth, later * depth);
+  }
 }
 
 template <typename T>
 void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
   using R = Real<T>;
-  const Bins<R> bins(cpu, op, args);
+  const Batch<R> batch(op, args);
   const Reader<T> grad(args.grad);
-  const size_t look_ahead = bins.depth < 128 ? 8 : 2;
 
-  cpu.ForParts(bins.batch, bins.cost_per_image(), [&](const Cpu& image_cpu, int64_t image) {
-    T* map = args.features_grad.data + image * bins.cells() * bins.channels;
-    const Buffer<T> repacked(bins.repacked() ? bins.planes() * bins.plane_size() : 0);
-    T* planes = bins.repacked() ? repacked.data() : map;
+  cpu.ForParts(batch.batch, batch.cost_per_image(), [&](const Cpu& image_cpu, int64_t image) {
+    T* map = args.features_grad.data + image * batch.cells() * batch.channels;
+    const Buffer<T> repacked(batch.repacked() ? batch.planes() * batch.plane_size() : 0);
+    T* planes = batch.repacked() ? repacked.data() : map;
 
     const auto sum_plane = [&](const Cpu& plane_cpu, int64_t plane) {
-      const MapToSum<T> target = {planes + plane * bins.plane_size(), bins.height, bins.width,
-                                  bins.stride};
+      const PlaneBins<R> bins(plane_cpu, batch, batch.rois_of[image], planes, plane);
+      const auto tour = bins.Sorted(batch.order());
+      const MapToSum<T> target = {planes + plane * batch.plane_size(), batch.height, batch.width,
+                                  batch.stride};
       // The planes' padding is summed too, and then ignored.
-      SumTiles(plane_cpu, target, {0, bins.stride}, [&](const Tile<R>& tile) {
-        const auto order = bins.Reading(image, plane, tile.rows);
-        for (size_t n = 0; n < order.size(); ++n) {
-          const int64_t later = order[Min(n + look_ahead, order.size() - 1)].index;
-          Spread(tile, order[n].footprint, grad, order[n].index * bins.depth, later * bins.depth);
-        }
-      });
+      SumTiles(plane_cpu, target, {0, batch.stride}, Cut::kRows,
+               [&](const Tile<R>& tile) { SpreadOverTile(tour, tile, grad, batch.depth); });
     };
-    image_cpu.ForParts(bins.planes(), bins.cost_per_plane(), sum_plane);
-    if (bins.repacked()) Unpack(image_cpu, bins, planes, map);
+    image_cpu.ForParts(batch.planes(), batch.cost_per_plane(), sum_plane);
+    if (batch.repacked()) Unpack(image_cpu, batch, planes, map);
   });
+}
+
+template <typename R>
+using BinDerivatives = std::vector<std::array<R, kDerivatives>>;
+
+template <typename R>
+void AddUpByOffset(const Batch<R>& batch, const BinDerivatives<R>& terms, Range rois, R* grad) {
+  for (Bin bin = {rois.begin, 0, 0, 0}; bin.roi < rois.end; ++bin.roi) {
+    for (bin.row = 0; bin.row < batch.rows; ++bin.row) {
+      for (bin.col = 0; bin.col < batch.cols; ++bin.col) {
+        R* sums = grad + batch.OffsetsAt(bin);
+        for (int32_t k = 0; k < batch.classes; ++k) {
+          sums[2 * k] += terms[batch.Index(bin) + k][kByOffsetX];
+          sums[2 * k + 1] += terms[batch.Index(bin) + k][kByOffsetY];
+        }
+      }
+    }
+  }
 }
 
 template <typename T>
@@ -205,31 +208,26 @@ void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
   using R = Real<T>;
   std::fill_n(args.offsets_grad.data, args.offsets_grad.size(), R{0});
   if (args.grad.size() == 0) return;
-  const Bins<R> bins(cpu, op, args);
+  const Batch<R> batch(op, args);
   const Reader<T> grad(args.grad);
+  const int64_t depth = batch.depth;
 
   // Bins in different planes can share an offset, so their terms are added up afterwards.
-  std::vector<std::array<R, kDerivatives>> terms(bins.rois.count() * bins.bins_per_roi());
-  ReadBins(cpu, bins, args.features.data,
-           [&](const Reader<T>& planes, Plane plane, const Visit<R>* bin, const Visit<R>* end) {
-             for (; bin < end; ++bin) {
-               if (end - bin > 8) grad.Prefetch(bin[8].index * bins.depth, {0, bins.depth});
-               terms[bin->index] = Differentiate(planes, plane, bin->footprint, {0, bins.depth},
-                                                 grad, bin->index * bins.depth);
-             }
-           });
-  cpu.ForRanges(bins.rois.count(), 16 * bins.bins_per_roi(), [&](int64_t begin, int64_t end) {
-    for (Bin bin = {begin, 0, 0, 0}; bin.roi < end; ++bin.roi) {
-      for (bin.row = 0; bin.row < bins.rows; ++bin.row) {
-        for (bin.col = 0; bin.col < bins.cols; ++bin.col) {
-          R* sums = &args.offsets_grad[bins.OffsetsAt(bin)];
-          for (int32_t k = 0; k < bins.classes; ++k) {
-            sums[2 * k] += terms[bins.Index(bin) + k][kByOffsetX];
-            sums[2 * k + 1] += terms[bins.Index(bin) + k][kByOffsetY];
-          }
-        }
+  BinDerivatives<R> terms(batch.rois.count() * batch.bins_per_roi());
+  const auto differentiate = [&](const Cpu& inner, const Reader<T>& planes, Plane plane,
+                                 const PlaneBins<R>& bins) {
+    const auto tour = bins.Sorted(batch.order());
+    inner.ForRanges(tour.size(), batch.cost_per_bin(), [&](int64_t begin, int64_t end) {
+      for (int64_t n = begin; n < end; ++n) {
+        grad.Prefetch(tour[Min(n + 8, end - 1)].index * depth, {0, depth});
+        terms[tour[n].index] = Differentiate(planes, plane, FootprintOf(tour[n]), {0, depth}, grad,
+                                             tour[n].index * depth);
       }
-    }
+    });
+  };
+  ReadPlanes(cpu, batch, args.features.data, differentiate);
+  cpu.ForRanges(batch.rois.count(), 16 * batch.bins_per_roi(), [&](int64_t begin, int64_t end) {
+    AddUpByOffset(batch, terms, {begin, end}, args.offsets_grad.data);
   });
 }
 

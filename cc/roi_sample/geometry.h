@@ -66,6 +66,13 @@ struct SampleGeometry {
         PartOf(bin.row, rows, group_rows) * group_cols + PartOf(bin.col, cols, group_cols);
     return bin.offset_class * groups() + group;
   }
+  // The bins that read a plane.
+  Range RowsOf(int64_t plane) const {
+    return BinsOf(static_cast<int32_t>(plane % groups() / group_cols), rows, group_rows);
+  }
+  Range ColsOf(int64_t plane) const {
+    return BinsOf(static_cast<int32_t>(plane % group_cols), cols, group_cols);
+  }
   // The channel of the map that is a plane's first; the others follow groups() apart.
   DETOPS_INLINE int64_t FirstChannel(int64_t plane) const {
     return plane / groups() * depth * groups() + plane % groups();
@@ -108,34 +115,24 @@ struct SampleGeometry {
   DETOPS_INLINE AlignedBins Aligned(int64_t roi, Axis axis) const {
     return AlignedBins(ExtentOf(roi, axis), scale, aligned, sampling_ratio);
   }
-  DETOPS_INLINE RoundedBins Deformable(int64_t roi, Axis axis) const {
-    return RoundedBins(ExtentOf(roi, axis), scale, 0.5f);
-  }
-
-  // `bins` is Deformable(bin.roi, axis), and `shift` the bin's two offsets or null.
-  template <typename Emit>
-  DETOPS_INLINE void MovedTapsOf(const RoundedBins& bins, const Bin& bin, Axis axis, const R* shift,
-                                 Emit emit) const {
-    if (shift && !(IsFinite(shift[0]) && IsFinite(shift[1]))) return emit(Tap<R>{0, NAN, NAN});
-    DeformableTaps<R>(bins, axis == kY ? bin.row : bin.col, axis == kY ? height : width,
-                      sampling_ratio, shift ? shift[axis == kX ? 0 : 1] : 0, offset_scale, emit);
-  }
-
-  // Calls emit(tap) for each tap of the bin along `axis`. The map must have cells.
-  template <typename Emit>
-  DETOPS_INLINE void TapsOf(const Bin& bin, Axis axis, Emit emit) const {
+  // Gives the bin's taps along `axis` to `list` (samples.h). The map must have cells.
+  template <typename List>
+  DETOPS_INLINE void TapsOf(const Bin& bin, Axis axis, List& list) const {
     const Extent extent = ExtentOf(bin.roi, axis);
     const int64_t index = axis == kY ? bin.row : bin.col;
     switch (sampling) {
       case Sampling::kBilinear:
-        return BilinearTaps<R>(extent, index, emit);
+        return BilinearTaps<R>(extent, index, list);
       case Sampling::kAlign:
-        return Aligned(bin.roi, axis).template TapsOf<R>(index, extent.size, emit);
+        return Aligned(bin.roi, axis).template TapsOf<R>(index, extent.size, list);
       case Sampling::kAverage:
-        return AverageTaps<R>(extent, scale, index, emit);
+        return AverageTaps<R>(extent, scale, index, list);
       case Sampling::kDeformable:
-        return MovedTapsOf(Deformable(bin.roi, axis), bin, axis,
-                           offsets ? offsets + OffsetsAt(bin) : nullptr, emit);
+        const R* shift = offsets ? offsets + OffsetsAt(bin) : nullptr;
+        if (shift && !(IsFinite(shift[0]) && IsFinite(shift[1]))) return list.Add({0, NAN, NAN});
+        return DeformableTaps<R>(RoundedBins(extent, scale, 0.5f), index, extent.size,
+                                 sampling_ratio, shift ? shift[axis == kX ? 0 : 1] : 0,
+                                 offset_scale, list);
     }
   }
 

@@ -51,6 +51,41 @@ struct Bins : SampleGeometry<R> {
   Tap<R>* taps;
 };
 
+// Writes a list of taps (samples.h). The last two stay in registers until the samples pass them.
+template <typename R>
+class TapList {
+ public:
+  DETOPS_INLINE TapList(Tap<R>* taps, int64_t capacity) : taps_(taps), capacity_(capacity) {}
+
+  DETOPS_INLINE void Add(const Tap<R>& tap) {
+    if (tap.weight != 0 && count_ < capacity_) taps_[count_++] = tap;
+  }
+
+  DETOPS_INLINE void Merge(const Tap<R>& low, const Tap<R>& high) {
+    if (low.cell != low_.cell) {
+      Add(low_);
+      if (low.cell != high_.cell) Add(high_);
+      low_ = low.cell == high_.cell ? high_ : Tap<R>{};
+      high_ = {};
+    }
+    low_ = {low.cell, low_.weight + low.weight, low_.slope + low.slope};
+    high_ = {high.cell, high_.weight + high.weight, high_.slope + high.slope};
+  }
+
+  // Returns the number of taps.
+  DETOPS_INLINE int32_t Finish() {
+    Add(low_);
+    Add(high_);
+    return count_;
+  }
+
+ private:
+  Tap<R>* taps_;
+  int64_t capacity_;
+  int32_t count_ = 0;
+  Tap<R> low_ = {}, high_ = {};
+};
+
 template <typename R, typename Args>
 Bins<R> FindTaps(const Gpu& gpu, const RoiSampleAttrs& op, const Args& args) {
   const Bins<R> bins(gpu, op, args);
@@ -63,13 +98,9 @@ Bins<R> FindTaps(const Gpu& gpu, const RoiSampleAttrs& op, const Args& args) {
                                              : Bin{roi, line, line, 0};
 
                 const int64_t index = bins.ListIndex(bin, axis), image = bins.rois.Image(roi);
-                int32_t count = 0;
-                if (image >= 0 && bins.cells() > 0) {
-                  bins.TapsOf(bin, axis, [&](const Tap<R>& tap) {
-                    if (count < bins.capacity) bins.taps[index * bins.capacity + count++] = tap;
-                  });
-                }
-                bins.lists[index] = {static_cast<int32_t>(image), count};
+                TapList<R> taps(bins.taps + index * bins.capacity, bins.capacity);
+                if (image >= 0 && bins.cells() > 0) bins.TapsOf(bin, axis, taps);
+                bins.lists[index] = {static_cast<int32_t>(image), taps.Finish()};
               });
   return bins;
 }

@@ -1,4 +1,9 @@
 // From a bin's bilinear samples along one axis to its taps.
+//
+// Neighbouring samples share cells, so 4 x 4 samples often need 9 reads and not 64. The functions
+// here give a `list` either whole taps, by Add(tap), or the samples in ascending order, by
+// Merge(low, high). It keeps one tap for each cell, and none of weight 0: a NaN in such a cell must
+// not reach the bin.
 #pragma once
 
 #include "cc/taps/taps.h"
@@ -6,51 +11,25 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-// Takes samples in ascending order and emits one tap for each cell that they touch. Neighbouring
-// samples share cells, so 4 x 4 samples often need 9 reads and not 64. A cell of weight 0 is left
-// out: a NaN in it must not reach the bin.
-template <typename R, typename Emit>
-class TapMerger {
+// Each sample counts `weight`, and moves `speed` cells for a unit of offset.
+template <typename R>
+class Interpolation {
  public:
-  // Each sample counts `weight`, and moves `speed` cells for a unit of offset.
-  DETOPS_INLINE TapMerger(int64_t size, R weight, R speed, Emit emit)
-      : last_(static_cast<R>(size - 1)), weight_(weight), slope_(weight * speed), emit_(emit) {}
+  DETOPS_INLINE Interpolation(int64_t size, R weight, R speed)
+      : last_(static_cast<R>(size - 1)), weight_(weight), slope_(weight * speed) {}
 
-  DETOPS_INLINE void Add(R position) {
+  template <typename List>
+  DETOPS_INLINE void Sample(R position, List& list) const {
     position = Clamp<R>(position, 0, last_);
     const auto cell = static_cast<int32_t>(position);
     const R fraction = position - static_cast<R>(cell);
-    if (cell != low_.cell) {
-      Flush(low_);
-      if (cell == high_.cell) {
-        low_ = high_;
-      } else {
-        Flush(high_);
-        low_ = {cell, 0, 0};
-      }
-      high_ = {cell + 1, 0, 0};
-    }
     // On a cell's centre, and so where the position was clamped, the slope is 0.
     const R slope = fraction > 0 ? slope_ : 0;
-    low_.weight += (1 - fraction) * weight_;
-    low_.slope -= slope;
-    high_.weight += fraction * weight_;
-    high_.slope += slope;
-  }
-
-  DETOPS_INLINE void Finish() {
-    Flush(low_);
-    Flush(high_);
+    list.Merge({cell, (1 - fraction) * weight_, -slope}, {cell + 1, fraction * weight_, slope});
   }
 
  private:
-  DETOPS_INLINE void Flush(const Tap<R>& tap) {
-    if (tap.weight > 0) emit_(tap);
-  }
-
   R last_, weight_, slope_;
-  Emit emit_;
-  Tap<R> low_ = {0, 0, 0}, high_ = {1, 0, 0};
 };
 
 // One axis of one ROI: its corners in the caller's units, its bins and the cells of the map.
@@ -62,8 +41,8 @@ struct Extent {
 };
 
 // roi_pool(method="bilinear"): corners are fractions of the map, and a bin is one sample.
-template <typename R, typename Emit>
-DETOPS_INLINE void BilinearTaps(Extent extent, int64_t bin, Emit emit) {
+template <typename R, typename List>
+DETOPS_INLINE void BilinearTaps(Extent extent, int64_t bin, List& list) {
   const auto last = static_cast<float>(extent.size - 1);
   float position;
   if (extent.bins == 1) {
@@ -74,9 +53,7 @@ DETOPS_INLINE void BilinearTaps(Extent extent, int64_t bin, Emit emit) {
     const float step = (extent.high - extent.low) * last / (extent.bin_count() - 1);
     position = static_cast<float>(bin) * step + extent.low * last;
   }
-  TapMerger<R, Emit> merger(extent.size, 1, 0, emit);
-  if (position >= 0 && position <= last) merger.Add(position);
-  merger.Finish();
+  if (position >= 0 && position <= last) Interpolation<R>(extent.size, 1, 0).Sample(position, list);
 }
 
 // roi_align: evenly spread samples. Those more than a cell off the map count as 0.
@@ -93,18 +70,17 @@ struct AlignedBins {
 
   DETOPS_INLINE bool within_limit() const { return samples <= kMaxSamples; }
 
-  template <typename R, typename Emit>
-  DETOPS_INLINE void TapsOf(int64_t bin, int64_t size, Emit emit) const {
+  template <typename R, typename List>
+  DETOPS_INLINE void TapsOf(int64_t bin, int64_t size, List& list) const {
     if (!(samples >= 1 && within_limit())) return;
     const int count = static_cast<int>(samples);
     const float origin = start + static_cast<float>(bin) * step;
-    TapMerger<R, Emit> merger(size, R{1} / samples, 0, emit);
+    const Interpolation<R> cells(size, R{1} / samples, 0);
     for (int n = 0; n < count; ++n) {
       const int sample = step < 0 ? count - 1 - n : n;  // a flipped box runs backwards
       const float position = origin + (static_cast<float>(sample) + 0.5f) * step / samples;
-      if (position >= -1 && position <= static_cast<float>(size)) merger.Add(position);
+      if (position >= -1 && position <= static_cast<float>(size)) cells.Sample(position, list);
     }
-    merger.Finish();
   }
 
   float start, step, samples;
@@ -113,8 +89,8 @@ struct AlignedBins {
 // R-FCN's bins: corners are rounded to pixels, and both end pixels belong to the region.
 struct RoundedBins {
   DETOPS_INLINE RoundedBins(Extent extent, float scale, float shift) {
-    start = std::round(extent.low) * scale - shift;
-    length = Max((std::round(extent.high) + 1) * scale - shift - start, 0.1f);
+    start = Round(extent.low) * scale - shift;
+    length = Max((Round(extent.high) + 1) * scale - shift - start, 0.1f);
     step = length / extent.bin_count();
   }
 
@@ -124,21 +100,21 @@ struct RoundedBins {
 };
 
 // psroi_pool: the mean of the cells that the bin touches.
-template <typename R, typename Emit>
-DETOPS_INLINE void AverageTaps(Extent extent, float scale, int64_t bin, Emit emit) {
+template <typename R, typename List>
+DETOPS_INLINE void AverageTaps(Extent extent, float scale, int64_t bin, List& list) {
   const RoundedBins bins(extent, scale, 0);
   const auto size = static_cast<float>(extent.size);
   const auto begin = static_cast<int32_t>(Clamp(std::floor(bins.Edge(bin)), 0.0f, size));
   const auto end = static_cast<int32_t>(Clamp(std::ceil(bins.Edge(bin + 1)), 0.0f, size));
   for (int32_t cell = begin; cell < end; ++cell) {
-    emit(Tap<R>{cell, 1 / static_cast<R>(end - begin), 0});
+    list.Add({cell, 1 / static_cast<R>(end - begin), 0});
   }
 }
 
 // deformable_psroi_pool: the mean of the moved samples that are within half a cell of the map.
-template <typename R, typename Emit>
+template <typename R, typename List>
 DETOPS_INLINE void DeformableTaps(const RoundedBins& bins, int64_t bin, int64_t size, int samples,
-                                  R offset, R offset_scale, Emit emit) {
+                                  R offset, R offset_scale, List& list) {
   const R origin = bins.Edge(bin) + offset_scale * offset * bins.length;
   const float spacing = bins.step / static_cast<float>(samples);
   const auto position = [&](int sample) { return origin + static_cast<float>(sample) * spacing; };
@@ -146,10 +122,8 @@ DETOPS_INLINE void DeformableTaps(const RoundedBins& bins, int64_t bin, int64_t 
   while (begin < end && !(position(begin) >= R{-0.5})) ++begin;
   while (begin < end && !(position(end - 1) <= static_cast<R>(size) - R{0.5})) --end;
   if (begin == end) return;
-  TapMerger<R, Emit> merger(size, 1 / static_cast<R>(end - begin), offset_scale * bins.length,
-                            emit);
-  for (int sample = begin; sample < end; ++sample) merger.Add(position(sample));
-  merger.Finish();
+  const Interpolation<R> cells(size, 1 / static_cast<R>(end - begin), offset_scale * bins.length);
+  for (int sample = begin; sample < end; ++sample) cells.Sample(position(sample), list);
 }
 
 }  // namespace DETOPS_BACKEND

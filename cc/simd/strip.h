@@ -78,8 +78,16 @@ class Reader {
   // For jumps that the hardware does not foresee. `row` may be past the end.
   DETOPS_INLINE void Prefetch(int64_t row, Range channels) const {
     for (int64_t at = row + channels.begin; at < Min(row + channels.end, direct_);
-         at += 64 / sizeof(T)) {
+         at += kCacheLine / sizeof(T)) {
       __builtin_prefetch(data_ + at);
+    }
+  }
+
+  template <int kVectors>
+  DETOPS_INLINE void Prefetch(int64_t row, Channels<kVectors> channels) const {
+    const T* first = data_ + Min(row + channels.first, direct_);
+    for (int at = 0; at < kVectors * kLanes<Real<T>>; at += kCacheLine / sizeof(T)) {
+      __builtin_prefetch(first + at, 0, 2);
     }
   }
 
@@ -95,25 +103,22 @@ class Reader {
   T tail_[2 * kReach] = {};
 };
 
-template <typename T, int kVectors>
-DETOPS_INLINE void Write(T* row, Channels<kVectors> channels,
-                         const Strip<Real<T>, kVectors>& strip) {
-  constexpr int kStep = kLanes<Real<T>>, kLast = kVectors - 1;
-  T* target = row + channels.first;
-  for (int v = 0; v < kLast; ++v) Store(target + v * kStep, strip[v]);
-  StoreFirst(target + kLast * kStep, strip[kLast], channels.count - kLast * kStep);
+// A tensor too large to stay in the cache is streamed past it, which spares reading each line first
+// and leaves the cache to the inputs.
+template <typename T, int kRank>
+bool IsStreamed(const Out<T, kRank>& view) {
+  return view.size() * sizeof(T) >= 16 << 20;
 }
 
-// Writes rows of a tensor, from one task. A tensor too large to stay in the cache is streamed past
-// it, which spares reading each line first and leaves the cache to the inputs.
+// Writes rows of a tensor, from one task.
 template <typename T>
 class Writer {
  public:
   template <int kRank>
   Writer(const Out<T, kRank>& view, int64_t row_size)
       : data_(view.data),
-        streams_(view.size() * sizeof(T) >= kLeastStreamed && row_size * sizeof(T) % kLine == 0 &&
-                 reinterpret_cast<uintptr_t>(data_) % kLine == 0) {}
+        streams_(IsStreamed(view) && row_size * sizeof(T) % kCacheLine == 0 &&
+                 reinterpret_cast<uintptr_t>(data_) % kCacheLine == 0) {}
   Writer(const Writer&) = delete;
   ~Writer() {
     if (streams_) EndStreams();
@@ -122,14 +127,17 @@ class Writer {
   template <int kVectors>
   DETOPS_INLINE void Write(int64_t row, Channels<kVectors> channels,
                            const Strip<Real<T>, kVectors>& strip) const {
-    if (!streams_) return detops::Write(data_ + row, channels, strip);
-    for (int v = 0; v < kVectors; ++v)
-      Stream(data_ + row + channels.first + v * kLanes<Real<T>>, strip[v]);
+    constexpr int kStep = kLanes<Real<T>>, kLast = kVectors - 1;
+    T* target = data_ + row + channels.first;
+    if (streams_) {
+      for (int v = 0; v < kVectors; ++v) Stream(target + v * kStep, strip[v]);
+    } else {
+      for (int v = 0; v < kLast; ++v) Store(target + v * kStep, strip[v]);
+      StoreFirst(target + kLast * kStep, strip[kLast], channels.count - kLast * kStep);
+    }
   }
 
  private:
-  static constexpr size_t kLeastStreamed = 16 << 20, kLine = 64;
-
   T* data_;
   bool streams_;
 };

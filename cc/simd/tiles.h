@@ -15,7 +15,7 @@ struct Tile {
 
   DETOPS_INLINE bool Holds(int64_t y) const { return rows.begin <= y && y < rows.end; }
   DETOPS_INLINE bool Meets(Range other) const {
-    return other.begin < rows.end && rows.begin < other.end;
+    return (other.begin < rows.end) & (rows.begin < other.end);
   }
   DETOPS_INLINE R* At(int64_t y, int64_t x, int64_t channel) const {
     return sums + ((y - rows.begin) * width + x) * stride + (channel - channels.begin);
@@ -55,19 +55,24 @@ void SumTile(const MapToSum<T>& map, Range rows, Range channels, bool in_place,
   }
 }
 
+// How a map is first shared among threads.
+enum class Cut { kRows, kChannels };
+
 // Sets `channels` of `map` to what add_terms(tile) adds to each tile, starting from zero. Every
 // tile looks at every term, so there are no more of them than threads or a bound on scratch ask.
 template <typename T, typename AddTerms>
-void SumTiles(const Cpu& cpu, const MapToSum<T>& map, Range channels, AddTerms add_terms) {
+void SumTiles(const Cpu& cpu, const MapToSum<T>& map, Range channels, Cut cut, AddTerms add_terms) {
   using R = Real<T>;
   constexpr int64_t kLeastChannels = 64, kScratchBytes = 2 << 20, kMaxBands = 16;
 
-  const int64_t bands_for_threads = Clamp<int64_t>(map.height / 8, 1, cpu.threads());
+  const int64_t bands_for_threads =
+      cut == Cut::kChannels ? 1 : Clamp<int64_t>(map.height / 8, 1, cpu.threads());
   const int64_t share =
       RoundUp(CeilDiv(channels.size(), CeilDiv(cpu.threads(), bands_for_threads)), kLeastChannels);
   const int64_t shares = CeilDiv(channels.size(), share);
-  // Threads that share a cell's memory would prefetch each other's lines away.
-  const bool in_place = std::is_same_v<T, R> && channels.size() % kLanes<R> == 0 && shares == 1;
+  // Threads that keep returning to one cell's memory would prefetch each other's lines away.
+  const bool in_place = std::is_same_v<T, R> && channels.size() % kLanes<R> == 0 &&
+                        (shares == 1 || cut == Cut::kChannels);
   const int64_t scratch =
       in_place ? 0 : map.height * map.width * Min(share, channels.size()) * sizeof(R);
   const int64_t bands =

@@ -9,26 +9,40 @@ inline namespace DETOPS_BACKEND {
 template <typename R>
 using Square = Strip<R, kLanes<R>>;
 
-// Exchanges the blocks of kSize lanes that lie off the diagonal, then those of twice the size.
-template <int kSize = 1, typename R, size_t... kLane>
-DETOPS_INLINE void Transpose(Square<R>& rows, std::index_sequence<kLane...> lanes) {
-  constexpr int kCount = kLanes<R>;
-  if constexpr (kSize < kCount) {
+// Exchanges the blocks of kSize lanes that lie off the diagonal.
+template <int kSize, typename V, size_t... kLane>
+DETOPS_INLINE void Exchange(V& upper, V& lower, std::index_sequence<kLane...>) {
+  constexpr int kCount = sizeof...(kLane);
+  const V first = Shuffle<(kLane & kSize ? kCount + kLane - kSize : kLane)...>(upper, lower);
+  lower = Shuffle<(kLane & kSize ? kCount + kLane : kLane + kSize)...>(upper, lower);
+  upper = first;
+}
+
+template <typename R, int kSize = 1>
+DETOPS_INLINE void Transpose(Square<R>& rows) {
+  if constexpr (kSize < kLanes<R>) {
 #pragma GCC unroll 16
-    for (int row = 0; row < kCount; ++row) {
+    for (int row = 0; row < kLanes<R>; ++row) {
       if (row & kSize) continue;
-      const Vec<R> upper = rows[row], lower = rows[row + kSize];
-      rows[row] = Shuffle<(kLane & kSize ? kCount + kLane - kSize : kLane)...>(upper, lower);
-      rows[row + kSize] =
-          Shuffle<(kLane & kSize ? kCount + kLane : kLane + kSize)...>(upper, lower);
+      Exchange<kSize>(rows[row], rows[row + kSize], std::make_index_sequence<kLanes<R>>());
     }
-    Transpose<2 * kSize, R>(rows, lanes);
+    Transpose<R, 2 * kSize>(rows);
   }
 }
 
-template <typename R>
-DETOPS_INLINE void Transpose(Square<R>& rows) {
-  Transpose<1, R>(rows, std::make_index_sequence<kLanes<R>>());
+// Combines the lanes of each row, into the lane of its number. It uses up `rows`.
+template <typename R, int kSize = 1, typename Combine>
+DETOPS_INLINE Vec<R> AcrossRows(Square<R>& rows, Combine combine) {
+  if constexpr (kSize < kLanes<R>) {
+#pragma GCC unroll 8
+    for (int row = 0; row < kLanes<R>; row += 2 * kSize) {
+      Exchange<kSize>(rows[row], rows[row + kSize], std::make_index_sequence<kLanes<R>>());
+      rows[row] = combine(rows[row], rows[row + kSize]);
+    }
+    return AcrossRows<R, 2 * kSize>(rows, combine);
+  } else {
+    return rows[0];
+  }
 }
 
 }  // namespace DETOPS_BACKEND

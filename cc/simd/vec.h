@@ -183,16 +183,27 @@ DETOPS_INLINE Vec<float> MulAdd(Vec<float> a, Vec<float> b, Vec<float> c) {
 }
 DETOPS_INLINE Vec<double> MulAdd(Vec<double> a, Vec<double> b, Vec<double> c) { return a * b + c; }
 
-// Whether a comparison holds in any lane.
+// A bit for each 32-bit lane in which a comparison holds.
+template <typename Mask>
+DETOPS_INLINE uint32_t BitsOf(Mask mask) {
+#if defined(DETOPS_NEON)
+  return vaddvq_u32(BitCast<uint32x4_t>(mask) & uint32x4_t{1, 2, 4, 8});
+#elif defined(DETOPS_AVX512)
+  return _mm512_movepi32_mask(BitCast<__m512i>(mask));
+#else
+  return DETOPS_X86(movemask_ps)(BitCast<Vec<float>>(mask));
+#endif
+}
+
 template <typename Mask>
 DETOPS_INLINE bool Any(Mask mask) {
-#if defined(DETOPS_NEON)
-  return vmaxvq_u32(BitCast<uint32x4_t>(mask)) != 0;
-#elif defined(DETOPS_AVX512)
-  return _mm512_movepi32_mask(BitCast<__m512i>(mask)) != 0;
-#else
-  return DETOPS_X86(movemask_ps)(BitCast<Vec<float>>(mask)) != 0;
-#endif
+  return BitsOf(mask) != 0;
+}
+
+// Calls visit(lane), in order, for the lanes in which a comparison holds.
+template <typename Visit>
+DETOPS_INLINE void ForEachLane(Vec<int32_t> mask, Visit visit) {
+  for (uint32_t bits = BitsOf(mask); bits != 0; bits &= bits - 1) visit(__builtin_ctz(bits));
 }
 
 // The listed lanes of `a` followed by `b`.
@@ -226,6 +237,12 @@ struct Plus {
   template <typename V>
   DETOPS_INLINE V operator()(V a, V b) const {
     return a + b;
+  }
+};
+struct Smaller {
+  template <typename V>
+  DETOPS_INLINE V operator()(V a, V b) const {
+    return Min(a, b);
   }
 };
 struct Larger {

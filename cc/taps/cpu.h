@@ -31,7 +31,7 @@ template <typename R, typename T, typename List>
 DETOPS_INLINE void Spread(Tile<R> tile, Footprint<List> footprint, const Reader<T>& grads,
                           int64_t row, int64_t later_row) {
   ForEachStrip<R>(tile.channels, [&](auto strip) __attribute__((always_inline)) {
-    grads.Prefetch(later_row, strip.range());
+    grads.Prefetch(later_row, strip);
     const auto grad = grads.Read(row, strip);
     for (const Tap<R> y : footprint.ys) {
       if (!tile.Holds(y.cell)) continue;

@@ -1,0 +1,75 @@
+// Anchors on the CPU. Those that follow each other mostly lie together and are of like size, so one
+// bound on the IoU lets a truth skip a whole run of them.
+#pragma once
+
+#include "cc/boxes/cpu.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+
+// A block has a run for each lane.
+constexpr int64_t kRun = 64, kRunVectors = kRun / kBoxLanes, kBlock = kRun * kBoxLanes;
+
+class Anchors {
+ public:
+  template <typename R>
+  Anchors(const Cpu& cpu, const R* corners, int64_t count)
+      : blocks_(CeilDiv(count, kBlock)), boxes_(blocks_ * kBlock / kBoxLanes), outlines_(blocks_) {
+    cpu.ForRanges(blocks_, 16 * kBlock, [&](int64_t begin, int64_t end) {
+      for (int64_t anchor = begin * kBlock; anchor < end * kBlock; ++anchor) {
+        const Box<float> box = anchor < count ? BoxAt(corners + 4 * anchor) : Box<float>{};
+        if (!IsFinite(box)) {
+          Refuse("`anchors` row ", anchor, " must be finite, but it is ",
+                 Listed<R>{corners + 4 * anchor, 4}, ".");
+        }
+        SetLane(boxes_[anchor / kBoxLanes], anchor % kBoxLanes, box);
+      }
+      for (int64_t run = begin * kBoxLanes; run < end * kBoxLanes; ++run) Outline(run);
+    });
+  }
+
+  int64_t blocks() const { return blocks_; }
+  DETOPS_INLINE const Boxes& Vector(int64_t index) const { return boxes_[index]; }
+
+  // No anchor of each run of the block has a greater IoU with `truth`.
+  DETOPS_INLINE Vec<float> Bounds(int64_t block, const Boxes& truth) const {
+    constexpr float kRoomForRounding = 1.0001f;
+    const Outlines& runs = outlines_[block];
+    const Vec<float> shared = Min(Intersection(runs.hull, truth), runs.most_area);
+    const Vec<float> joint = truth.area() + Max(runs.least_area - shared, Vec<float>{});
+    return Max(kRoomForRounding * (shared / joint), Vec<float>{});
+  }
+
+ private:
+  struct Outlines {
+    Boxes hull;
+    Vec<float> least_area, most_area;
+  };
+
+  void Outline(int64_t run) const {
+    Boxes hull = Vector(run * kRunVectors);
+    Vec<float> least = Broadcast(INFINITY), most{};
+    for (int64_t v = run * kRunVectors; v < (run + 1) * kRunVectors; ++v) {
+      const Boxes& boxes = Vector(v);
+      hull = {Min(boxes.x1, hull.x1), Min(boxes.y1, hull.y1), Max(boxes.x2, hull.x2),
+              Max(boxes.y2, hull.y2)};
+      least = Min(boxes.area(), least);
+      most = Max(boxes.area(), most);
+    }
+    Outlines& runs = outlines_[run / kBoxLanes];
+    const int64_t lane = run % kBoxLanes;
+    runs.hull.x1[lane] = AcrossLanes(hull.x1, Smaller())[0];
+    runs.hull.y1[lane] = AcrossLanes(hull.y1, Smaller())[0];
+    runs.hull.x2[lane] = AcrossLanes(hull.x2, Larger())[0];
+    runs.hull.y2[lane] = AcrossLanes(hull.y2, Larger())[0];
+    runs.least_area[lane] = AcrossLanes(least, Smaller())[0];
+    runs.most_area[lane] = AcrossLanes(most, Larger())[0];
+  }
+
+  const int64_t blocks_;
+  const Buffer<Boxes> boxes_;  // padded with empty ones, which overlap nothing
+  const Buffer<Outlines> outlines_;
+};
+
+}  // namespace DETOPS_BACKEND
+}  // namespace detops
