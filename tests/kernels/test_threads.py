@@ -10,7 +10,11 @@ from tests.kernels.driver import CPU_BACKENDS, Kernels
 
 pytestmark = [
     pytest.mark.parametrize("backend", CPU_BACKENDS),
-    samples.each(samples.CROWDED | samples.SPREAD),
+    samples.each(
+        samples.CROWDED
+        | samples.SPREAD
+        | {f"patched_{name}": call for name, call in samples.PATCHED.items()}
+    ),
 ]
 
 

@@ -1,0 +1,101 @@
+"""The calls on which the CPU kernels take shortcuts, with the values that could mislead them."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+from tests import samples
+from tests.calls import (
+    HALF_TYPES,
+    Call,
+    Reference,
+    assert_matches_reference,
+    assert_results_close,
+    assert_same_bits,
+    evaluate,
+    tolerance,
+)
+from tests.kernels.driver import CPU_BACKENDS, on_backends
+from tests.samples import each
+
+pytestmark = on_backends(CPU_BACKENDS)
+
+
+def _patched(name, dtype):
+    """Ties everywhere, and a few zeros of either sign, infinities and NaNs."""
+    call = samples.PATCHED[name]
+    features = call["features"].round()
+    if name == "max_pool":
+        rng = np.random.default_rng(1)
+        for channel, value in enumerate([np.nan, -np.nan, np.inf, -np.inf]):
+            features[..., channel][rng.random(features.shape[:3]) < 0.05] = value
+        features[..., -1] = -np.inf
+    return call.replace(features=features).astype(dtype)
+
+
+@functools.cache
+def _patched_reference(name, dtype):
+    return evaluate(Reference(), _patched(name, dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, *HALF_TYPES], ids=np.dtype)
+@pytest.mark.parametrize("name", samples.PATCHED)
+def test_patches(kernels, name, dtype):
+    call = _patched(name, dtype)
+    assert_results_close(evaluate(kernels, call), _patched_reference(name, dtype), tolerance(call))
+
+
+@pytest.mark.parametrize("name", samples.PATCHED)
+def test_a_roi_has_the_same_bits_alone_as_in_a_crowd(kernels, name):
+    call = _patched(name, np.float32)
+    alone = call.replace(**{k: call[k][:1] for k in ("rois", "offsets") if k in call.tensors})
+    assert_same_bits(kernels.forward(call)[:1], kernels.forward(alone))
+
+
+def _on_a_grid(**options):
+    """Anchors in their usual order, in eighths so that IoUs tie. Every truth comes twice."""
+    cells = itertools.product([1, 2, 4, 12], range(24), range(24), [(1, 1), (2, 1)])
+    anchors = np.array([(x, y, x + side * w, y + side * h) for side, y, x, (w, h) in cells])
+    rng = np.random.default_rng(0)
+    corners = rng.integers(0, 20, (2, 20, 2))
+    boxes = np.concatenate([corners, corners + rng.choice([0.25, 1, 2, 5, 30], (2, 20, 2))], -1)
+    return Call(
+        "multibox_target",
+        anchors=(anchors / 8).astype(np.float32),
+        boxes=(np.tile(boxes, (1, 2, 1)) / 8).astype(np.float32),
+        labels=np.tile(np.arange(40, dtype=np.int32), (2, 1)),
+        logits=samples.normal(rng, 2, len(anchors), 4),
+        **options,
+    )
+
+
+@each(
+    {
+        "usual": _on_a_grid(negative_mining_ratio=3.0),
+        "mining_lower": _on_a_grid(negative_mining_ratio=50.0, negative_mining_thresh=0.125),
+        "matching_lower": _on_a_grid(negative_mining_ratio=1.0, overlap_threshold=0.25),
+        "claims_only": _on_a_grid(overlap_threshold=0.0),
+    }
+)
+def test_skipped_anchors(kernels, call):
+    assert_matches_reference(kernels, call)
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.1, 0.5, 0.7, 1.0])
+def test_nms_across_sizes(kernels, threshold):
+    # Nested boxes reach the greatest IoU that their areas allow.
+    rng = np.random.default_rng(0)
+    sides = np.exp(rng.uniform(-12, 12, (1, 900, 1)))
+    boxes = np.concatenate([0 * sides, 0 * sides, sides, sides], -1).astype(np.float32)
+    scores = samples.normal(rng, 1, 900)
+    call = Call("nms", boxes=boxes, scores=scores, max_outputs=900, iou_threshold=threshold)
+    assert_matches_reference(kernels, call)
+
+
+def test_streamed_rows_of_a_filter(kernels):
+    call = samples.filtering(shape=(2, 20001), channels=105, dimensions=1)
+    assert call["values"].nbytes >= 16 << 20
+    second = call.replace(values=call["values"][1:], positions=call["positions"][1:])
+    assert_same_bits(kernels.forward(call)[1:], kernels.forward(second))
