@@ -22,6 +22,7 @@ class Row:
     peers: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)  # From `check_agreement`.
     kernels: dict[str, dict[str, float]] = field(default_factory=dict)  # Times, if profiled.
+    memory: dict[str, float] = field(default_factory=dict)  # In MiB, if measured.
     dtypes: dict[str, str] = field(default_factory=dict)  # Of the activations.
     goal: float | None = None
     variation: str = ""
@@ -43,6 +44,11 @@ class Row:
     @property
     def full_title(self) -> str:
         return f"{self.title}, {self.variation}" if self.variation else self.title
+
+    def summary(self) -> str:
+        """Every figure, on one line."""
+        figures, unit = (self.memory, "MiB") if self.memory else (self.ours | self.peers, "ms")
+        return ", ".join(f"{name} {format_time(x)} {unit}" for name, x in figures.items())
 
     def verdict(self) -> list[str]:
         """The last cells of a table's row: the ratio, the target, and the goal if there is one."""

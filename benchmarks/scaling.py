@@ -7,18 +7,17 @@ size over the inputs', and so includes the outputs.
 import argparse
 import math
 import multiprocessing
-import re
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from benchmarks import workloads as w
 from benchmarks.report import format_time, markdown_table
+from benchmarks.resident import peak_mebibytes, reset_peak
 from detops_kernels import run
 
 Job = Callable[[], Any]
@@ -111,20 +110,15 @@ JOBS: dict[str, Callable[[int], Job]] = {
 }
 
 
-def _peak_megabytes() -> float:
-    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
 def measure(title: str, scale: int) -> tuple[float, float]:
     """The best time of three calls in milliseconds, and their memory in MiB."""
     job = JOBS[title](scale)
-    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak from making the inputs.
-    before, times = _peak_megabytes(), []
+    before, times = reset_peak(), []
     for _ in range(3):
         start = time.perf_counter()
         job()
         times.append(time.perf_counter() - start)
-    return 1000 * min(times), _peak_megabytes() - before
+    return 1000 * min(times), peak_mebibytes() - before
 
 
 def main() -> None:

@@ -188,6 +188,16 @@ def stacked(workload: Callable[..., Arrays], batch: int, **options: int) -> Arra
     return {name: np.stack([image[name] for image in images]) for name in images[0]}
 
 
+def with_exact_samples(workload: Callable[[], Arrays]) -> Arrays:
+    """A workload with `unit_rois` moved slightly, so that float32 holds each sample's position.
+
+    On a map hundreds of cells wide, rounding them would part the libraries by more than is allowed.
+    """
+    data, step = workload(), (BINS - 1) / 2**14
+    data["unit_rois"][:, 1:] = np.round(data["unit_rois"][:, 1:] / step) * step
+    return data
+
+
 def in_bfloat16_steps(workload: Callable[[], Arrays]) -> Arrays:
     """A workload cut to values that bfloat16 holds exactly, so that float32 gets the same ones."""
     return {

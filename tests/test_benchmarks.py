@@ -1,22 +1,29 @@
 """The benchmarks' own logic, without installing a peer or trusting a clock."""
 
 import json
+import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from benchmarks import workloads
+import detops
+from benchmarks import chart, detector_profile, workloads
 from benchmarks.agreement import DisagreementError, check_agreement
 from benchmarks.contenders import Mode, detops_tf, stock_tf
+from benchmarks.cpu.conditions import Machine
+from benchmarks.cpu.extra import VARIATIONS
 from benchmarks.cpu.lineup import MAIN
 from benchmarks.cpu.measure import measure
 from benchmarks.cpu.process import ContenderProcess, WorkerDiedError
-from benchmarks.cpu.table import main_table
+from benchmarks.cpu.table import extra_table, main_table, memory_table
 from benchmarks.gpu.table import gpu_table
 from benchmarks.report import Row, format_time, publish
+from benchmarks.resident import added_mebibytes
 from benchmarks.tasks import TASKS
 
 
@@ -51,6 +58,33 @@ def test_stock_tensorflow_agrees_with_detops(name, mode):
     stock = getattr(stock_tf, task.op)(data, mode).results()
     ours = getattr(detops_tf, task.op)(data).results()
     check_agreement("stock", stock, ours, task.tolerances)
+
+
+@pytest.mark.parametrize(
+    ("variation", "name"),
+    [
+        *[("channels_first", name) for name in ("deformable_psroi_pool_grad", "dense_crf")],
+        ("channels_first", "deform_conv2d_grad"),
+        ("bfloat16", "roi_max_pool_grad"),
+    ],
+)
+def test_a_mode_changes_the_call_and_not_the_results(variation, name):
+    task = VARIATIONS["tiny"].applied_to(TASKS[name])
+    if variation == "bfloat16":  # It also cuts the inputs, and allows for rounding the results.
+        task = VARIATIONS[variation].applied_to(task)
+    data, make_case = task.inputs(), getattr(detops_tf, task.op)
+    varied, plain = make_case(data, Mode(**VARIATIONS[variation].mode)), make_case(data)
+    assert tf.TensorSpec.from_tensor(varied.run()[0]) != tf.TensorSpec.from_tensor(plain.run()[0])
+    check_agreement(variation, varied.results(), plain.results(), task.tolerances)
+
+
+def test_a_batch_of_suppressions_is_padded_alike():
+    data = workloads.stacked(workloads.rpn, 2, proposals=50)
+    (stock,), (ours,) = (
+        side.nms(data, Mode(eager=True)).results() for side in (stock_tf, detops_tf)
+    )
+    assert ours.shape == (2, workloads.NMS_KEEP) and (ours[0] != ours[1]).any()
+    np.testing.assert_array_equal(stock, ours)
 
 
 def test_error_is_relative_to_the_greatest_magnitude():
@@ -109,6 +143,42 @@ def test_a_time_is_the_median_of_the_rounds():
     assert (row.ours, row.peers, row.ratio) == ({"detops": 2}, {"openvino": 5}, 2.5)
 
 
+def test_in_the_extra_suite_only_an_outclassed_peer_loses_turns():
+    entry = next(entry for entry in VARIATIONS["one_thread"].entries() if entry.task.op == "nms")
+    processes = {
+        "detops": ScriptedProcess([7], [90.0, 80.0, 70.0]),
+        "openvino": ScriptedProcess([7], [4.0, 5.0, 6.0]),
+        "tensorflow": ScriptedProcess([7], [7.0, 3.0, 2.0]),
+        "torchvision": ScriptedProcess([7], [9.0]),
+    }
+    row = measure(entry, processes, rounds=3)
+    assert row.ours | row.peers == {"detops": 80, "openvino": 5, "tensorflow": 3, "torchvision": 9}
+    assert all(process.machine.one_thread for process in processes.values())
+
+
+@pytest.mark.parametrize(
+    ("machine", "cores", "arenas"),
+    [
+        (Machine(), len(os.sched_getaffinity(0)), "1"),
+        (Machine(one_thread=True), 1, "1"),
+        (Machine(allocator={}), len(os.sched_getaffinity(0)), None),
+    ],
+)
+def test_a_process_starts_on_its_machine(machine, cores, arenas, tmp_path, monkeypatch):
+    monkeypatch.setenv("MALLOC_ARENA_MAX", "5")
+    reply = "[len(os.sched_getaffinity(0)), os.getenv('MALLOC_ARENA_MAX')]"
+    python = tmp_path / "python"
+    python.write_text(
+        f"#!{sys.executable}\nimport json, os\n"
+        f"while input(): print(json.dumps({reply}), flush=True)"
+    )
+    python.chmod(0o700)
+    with closing(ContenderProcess("detops", python)) as process:
+        process.ask("versions")
+        process.move_to(machine)
+        assert process.ask("versions") == [cores, arenas]
+
+
 def test_a_row_that_disagrees_is_not_timed_and_fails_the_run(capsys):
     processes = {"detops": ScriptedProcess([7], []), "openvino": ScriptedProcess([8], [])}
     rows = [measure(MAIN["nms"], processes, rounds=3)]
@@ -129,10 +199,84 @@ def last_line(table):
 
 def test_cpu_ratio_is_the_fastest_peer_over_our_plain_graph():
     peers = {"mxnet": 2707.4, "openvino": 13.6, "torchvision": 248.0}
-    row = Row("roi_max_pool", "Max", 3, {"detops": 4.0, "detops-xla": 2.0}, peers)
+    row = Row("roi_max_pool", "Max", 3, {"detops": 4.0, "detops-xla": 2.0}, peers, goal=5)
     assert last_line(main_table([row])) == [
         *("Max", "OpenVINO 13.6", "torchvision 248, MXNet 2,707"),
-        *("4.00", "2.00", "3.40x", "3x"),
+        *("4.00", "2.00", "3.40x", "3x", "5x, missed"),
+    ]
+
+
+def test_extra_table_marks_a_peer_that_lacks_the_type():
+    row = Row("nms", "NMS", 1, {"detops": 4.0}, {"mxnet": 2.0, "tensorflow": 3.0}, variation="half")
+    row.dtypes = {"detops": "bfloat16", "mxnet": "float32", "tensorflow": "bfloat16"}
+    assert last_line(extra_table([row])) == [
+        *("half", "NMS", "MXNet (float32) 2.00", "TensorFlow 3.00"),
+        *("4.00", "0.50x", "1x, missed"),
+    ]
+
+
+def test_memory_table_starts_with_the_leanest_peer():
+    row = Row("nms", "NMS", 1, memory={"detops": 0.52, "mxnet": 1200, "openvino": 30})
+    assert last_line(memory_table([row])) == ["NMS", "OpenVINO 30.0", "MXNet 1,200.0", "0.5"]
+
+
+def test_memory_counts_scratch_and_kept_buffers_but_not_a_first_calls_needs():
+    kept = []
+
+    def call():
+        if not kept:
+            np.ones(200 << 20, np.uint8)
+            kept.append(np.ones(20 << 20, np.uint8))
+        return np.ones(40 << 20, np.uint8)[: 10 << 20].copy()
+
+    assert added_mebibytes(call) == pytest.approx(20 + 40 + 10, abs=5)
+
+
+def test_chart_is_repeatable_and_gives_each_rows_figures(tmp_path):
+    rows = [Row("nms", "NMS $<b>$", 1, {"detops": 2.0}, {"mxnet": 90.0, "openvino": 5.0})]
+    results, charts = tmp_path / "results.json", [tmp_path / "a.svg", tmp_path / "b.svg"]
+    publish("", rows, {"hardware": {"cpu": "Abacus", "cores": 2}}, results)
+    for file in charts:
+        chart.write_chart(results, file)
+    first, second = (file.read_text() for file in charts)
+    assert first == second
+    for text in ("NMS $&lt;b&gt;$", "2.5x", "detops 2.00 ms, OpenVINO 5.00 ms"):
+        assert f">{text}<" in first
+
+
+def test_chart_refuses_a_row_without_times(tmp_path):
+    rows, results = [Row("nms", "NMS", 1, failure="off")], tmp_path / "results.json"
+    publish("", rows, {"hardware": {"cpu": "Abacus", "cores": 2}}, results)
+    with pytest.raises(ValueError, match=r"no CPU times .* for \['NMS'\]"):
+        chart.write_chart(results, tmp_path / "chart.svg")
+
+
+def test_profile_finds_convolutions_native_ops_and_scopes():
+    def step(images):
+        with tf.GradientTape() as tape:
+            tape.watch(images)
+            features = tf.nn.conv2d(images, tf.ones((3, 3, 2, 2)), 1, "SAME")
+            pooled = detops.roi_align(features, [[0, 0, 0, 4, 4]], 2)
+            with tf.name_scope("head_2"):
+                scores = tf.tanh(pooled)
+        return tape.gradient(scores, images)
+
+    ops = detector_profile.profile(step, tf.data.Dataset.from_tensors(tf.ones((1, 8, 8, 2))))
+    parts = {op.type: detector_profile.part_of(op) for op in ops}
+    assert parts["Tanh"] == parts["TanhGrad"] == "head"
+    assert {"convolutions", "DetopsRoiSample", "DetopsRoiSampleGrad"} <= set(parts.values())
+
+
+def test_profile_marks_a_part_over_a_tenth():
+    op = detector_profile.Op
+    ops = [op("a/b", "Conv2D", 80), op("loss/b", "Exp", 9), op("gradient_tape/loss/c", "Mul", 11)]
+    table = detector_profile.profile_table("step", ops)
+    assert table.count("too much") == 1
+    assert last_line(table.rsplit("\n", 1)[0]) == [
+        "loss",
+        "20.0",
+        "20.0%, too much",
+        "Mul 11.0%, Exp 9.0%",
     ]
 
 

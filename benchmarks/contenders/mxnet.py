@@ -1,5 +1,6 @@
 """MXNet, where most of these ops were first written."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -78,10 +79,14 @@ def _pooling_case(function: Callable[..., Any], data: w.Arrays) -> Case:
     inputs = {name: arrays[name] for name in inspect.signature(function).parameters}
     backward = "grad" in data
     sources = [inputs[name] for name in DIFFERENTIABLE if backward and name in inputs]
-    for source in sources:
-        source.attach_grad()
+
+    @functools.cache  # In the first call, so that the gradients count among its memory.
+    def attach_gradients() -> None:
+        for source in sources:
+            source.attach_grad()
 
     def run() -> list[Any]:
+        attach_gradients()
         with mx.autograd.record() if backward else mx.autograd.pause():
             output = function(**inputs)
         if backward:

@@ -8,7 +8,9 @@ the rounds of the best call of a turn. "+ grad" is forward and backward in one c
 the fastest peer's time divided by ours in a plain graph.
 
 The extra suite varies those rows in the ways that users do. Its turns are shorter, and a peer that
-is twice as slow as another takes only one.
+is twice as slow as another, or needs 8 seconds a call, takes only one. The memory suite gives what
+one call of each main row adds to the peak resident memory, with its outputs and any buffers that
+the library keeps.
 """
 
 import argparse
@@ -25,11 +27,12 @@ from benchmarks.cpu.environments import python_for
 from benchmarks.cpu.extra import VARIATIONS
 from benchmarks.cpu.lineup import CONTENDERS, MAIN, Entry
 from benchmarks.cpu.measure import measure
+from benchmarks.cpu.memory import RETURN_FREED_MEMORY, measure_memory
 from benchmarks.cpu.process import ContenderProcess, WorkerDiedError
-from benchmarks.cpu.table import extra_table, main_table
+from benchmarks.cpu.table import extra_table, main_table, memory_table
 from benchmarks.report import describe_cpu, progress, publish
 
-TABLES = {"main": main_table, "extra": extra_table}
+TABLES = {"main": main_table, "extra": extra_table, "memory": memory_table}
 
 
 def main() -> int:
@@ -61,16 +64,19 @@ def main() -> int:
                 parser.exit(1, f"Could not start {name}; --contenders can leave it out.\n")
         rows = []
         for entry in entries:
-            row = measure(entry, {name: processes[name] for name in entry.contenders}, args.rounds)
-            progress(f"{row.full_title}: {row.failure or row.verdict()[0]}")
+            playing = {name: processes[name] for name in entry.contenders}
+            if args.suite == "memory":
+                row = measure_memory(entry, playing)
+            else:
+                row = measure(entry, playing, args.rounds)
+            progress(f"{row.full_title}: {row.failure or row.summary()}")
             rows.append(row)
 
-    setup = {
-        "hardware": describe_cpu(),
-        "versions": versions,
-        "allocator": KEEP_FREED_MEMORY,
-        "rounds": args.rounds,
-    }
+    setup: dict[str, object] = {"hardware": describe_cpu(), "versions": versions}
+    if args.suite == "memory":
+        setup["allocator"] = RETURN_FREED_MEMORY
+    else:
+        setup |= {"allocator": KEEP_FREED_MEMORY, "rounds": args.rounds}
     varied = {row.variation for row in rows}
     setup |= {v.title: v.note for v in VARIATIONS.values() if v.title in varied and v.note}
     return publish(TABLES[args.suite](rows), rows, setup, args.json)
@@ -81,11 +87,12 @@ def _selected_entries(args: argparse.Namespace) -> list[Entry]:
         entries = [entry for name in args.variations for entry in VARIATIONS[name].entries()]
     else:
         entries = list(MAIN.values())
+    chosen = set(args.contenders) - ({"detops-xla"} if args.suite == "memory" else set())
     return [
         replace(entry, contenders=names)
         for entry in entries
         if entry.task.name in args.only
-        and (names := [name for name in entry.contenders if name in args.contenders])
+        and (names := [name for name in entry.contenders if name in chosen])
     ]
 
 

@@ -29,11 +29,13 @@ class Pace:
         least_calls: A turn lasts for at least this many calls.
         least_seconds: And for at least this long.
         outclassed: A peer this many times slower than another takes no more turns.
+        most_seconds: Nor does one whose call takes longer than this.
     """
 
     least_calls: int = 3
     least_seconds: float = 0.25
     outclassed: float = math.inf
+    most_seconds: float = math.inf
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from benchmarks.cpu.lineup import MAIN, Entry
 from benchmarks.tasks import Task
 
 # There are many rows, and some calls take seconds.
-_PACE = Pace(least_calls=1, least_seconds=0.15, outclassed=2)
+_PACE = Pace(least_calls=1, least_seconds=0.15, outclassed=2, most_seconds=8)
 
 _ROI = ("roi_max_pool", "roi_bilinear_pool", "roi_align")
 _PSROI, _CONV, _CRF = ("deformable_psroi_pool",), ("deform_conv2d",), ("dense_crf",)
@@ -48,22 +48,20 @@ class Variation:
     mode: Mapping[str, object] = field(default_factory=dict)
     machine: Machine = field(default_factory=Machine)
 
+    def applied_to(self, task: Task) -> Task:
+        (workload,) = (workload for ops, workload in self.workloads.items() if task.op in ops)
+        task = replace(task, workload=workload or task.workload)
+        return _in_bfloat16(task) if self.mode.get("bfloat16") else task
+
     def entries(self) -> Iterator[Entry]:
         """A row for each main row of its ops. Eager calls have no backward pass and no XLA."""
-        workloads = {op: workload for ops, workload in self.workloads.items() for op in ops}
+        ops = {op for group in self.workloads for op in group}
         conditions, eager = Conditions(self.machine, _PACE, self.mode), self.mode.get("eager")
         left_out = {"detops-xla", "tensorflow-xla"} if eager else {"detops-xla"}
         for base in MAIN.values():
-            if base.task.op not in workloads or (eager and base.task.backward):
-                continue
-            task = replace(base.task, workload=workloads[base.task.op] or base.task.workload)
-            yield Entry(
-                _in_bfloat16(task) if self.mode.get("bfloat16") else task,
-                [name for name in base.contenders if name not in left_out],
-                target=1,
-                conditions=conditions,
-                variation=self.title,
-            )
+            if base.task.op in ops and not (eager and base.task.backward):
+                names = [name for name in base.contenders if name not in left_out]
+                yield Entry(self.applied_to(base.task), names, 1, None, conditions, self.title)
 
 
 def _in_bfloat16(task: Task) -> Task:
@@ -110,7 +108,7 @@ VARIATIONS = {
     "fpn": Variation(
         "FPN level",
         {
-            _ROI: partial(w.faster_rcnn, channels=256, **_FPN),
+            _ROI: partial(w.with_exact_samples, partial(w.faster_rcnn, channels=256, **_FPN)),
             _PSROI: partial(w.rfcn, classes=5, **_FPN),
             _CONV: partial(w.res5, grid=_FPN_GRID, channels=256),
         },

@@ -73,6 +73,7 @@ def _time_in_turns(processes: Processes, pace: Pace, rounds: int) -> dict[str, f
             time = processes[name].ask("take_turn", pace.least_calls, pace.least_seconds)
             turns[name].append(time)
         peers = {name: min(times) for name, times in turns.items() if name not in OURS}
-        limit = pace.outclassed * min(peers.values(), default=math.inf)
+        fastest = min(peers.values(), default=math.inf)
+        limit = min(pace.outclassed * fastest, 1000 * pace.most_seconds)
         playing = [name for name in playing if peers.get(name, 0) <= limit]
     return {name: statistics.median(times) for name, times in turns.items()}

@@ -20,10 +20,27 @@ def extra_table(rows: Iterable[Row]) -> str:
     return markdown_table(header, cells)
 
 
+def memory_table(rows: Iterable[Row]) -> str:
+    header = ["Workload (MiB)", "Leanest peer", "Other peers", "detops"]
+    return markdown_table(header, map(_memory_cells, rows))
+
+
+def _memory_cells(row: Row) -> list[str]:
+    sizes = {
+        name: f"{row.memory[name]:,.1f}" for name in sorted(row.memory, key=row.memory.__getitem__)
+    }
+    peers = [f"{PEERS[name].title} {size}" for name, size in sizes.items() if name in PEERS]
+    return [row.title, *_first_and_rest(peers), sizes.get("detops", BLANK)]
+
+
 def _cells(row: Row, ours: Sequence[str]) -> list[str]:
-    fastest, *others = [_peer(row, name) for name in row.ranked_peers()] or [BLANK]
+    peers = [_peer(row, name) for name in row.ranked_peers()]
     times = [format_time(row.ours.get(name)) for name in ours]
-    return [fastest, ", ".join(others) or BLANK, *times, *row.verdict()]
+    return [*_first_and_rest(peers), *times, *row.verdict()]
+
+
+def _first_and_rest(peers: Sequence[str]) -> list[str]:
+    return [peers[0] if peers else BLANK, ", ".join(peers[1:]) or BLANK]
 
 
 def _peer(row: Row, name: str) -> str:

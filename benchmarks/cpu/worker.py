@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks.contenders import Case, Mode
 from benchmarks.cpu.lineup import CONTENDERS
+from benchmarks.resident import added_mebibytes
 
 
 class Worker:
@@ -36,6 +37,9 @@ class Worker:
 
     def save_results(self, results_file: str) -> None:
         np.savez(results_file, *self._case.results())
+
+    def added_memory(self) -> float:
+        return added_mebibytes(self._case.run)
 
     def take_turn(self, least_calls: int, least_seconds: float) -> float:
         """The best time of several calls, in milliseconds."""
