@@ -6,6 +6,7 @@
 #include "cc/nms/op.h"
 #include "cc/roi_max_pool/op.h"
 #include "cc/roi_sample/op.h"
+#include "cc/swap_axes/op.h"
 #include "cc/target_assign/op.h"
 
 namespace detops {
@@ -22,7 +23,7 @@ const std::vector<const OpDef*>& Ops() {
                                   DeformSample, DeformSampleGrad, DeformSampleOffsetsGrad,  //
                                   MultiBoxTarget, TargetAssign, Nms,                        //
                                   LatticeBuild, LatticeBuildGrad, LatticeFilter,            //
-                                  LatticeFilterWeightsGrad, MeanFieldUpdate>();
+                                  LatticeFilterWeightsGrad, MeanFieldUpdate, SwapAxes>();
   return ops;
 }
 

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from tests.ops.processes import CHECKOUT
+from tests.processes import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from detops_cli.__main__ import COMMANDS, main
 from tests.manual import PAGES, inline_commands, shell_commands
-from tests.ops.processes import CHECKOUT
+from tests.processes import CHECKOUT
 
 DOCUMENTED = {
     " ".join(words): words

@@ -8,7 +8,7 @@ import pytest
 
 import detops
 from tests.manual import PAGES, blocks, prose
-from tests.ops.processes import CHECKOUT
+from tests.processes import CHECKOUT
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

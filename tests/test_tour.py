@@ -7,7 +7,7 @@ import pytest
 import skimage.data
 from PIL import Image
 
-from tests.ops.processes import CHECKOUT
+from tests.processes import CHECKOUT
 
 
 @pytest.fixture

@@ -84,3 +84,5 @@ DETOPS_PRAGMA(GCC target(DETOPS_TARGET))
 #else
 #define DETOPS_INLINE inline __attribute__((always_inline))
 #endif
+// The same for a lambda, after its parameters.
+#define DETOPS_INLINED __attribute__((always_inline))

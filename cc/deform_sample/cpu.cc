@@ -29,18 +29,28 @@ DETOPS_INLINE void ForEachSample(const DeformGeometry<R>& geometry, Range positi
   }
 }
 
+// Nearly all samples have four cells, and for those the loops over the taps can be unrolled.
+template <typename R, typename Use>
+DETOPS_INLINE void WithTaps(const Footprint<TapPair<R>>& sample, Use use) {
+  const auto& [ys, xs] = sample;
+  if (ys.cells().size() + xs.cells().size() < 4) return use(sample);
+  use(Footprint<std::array<Tap<R>, 2>>{{ys.low, ys.high}, {xs.low, xs.high}});
+}
+
 template <typename T>
 void Run(const Cpu& cpu, const DeformSample& op, const DeformSample::Args<T>& args) {
   const DeformGeometry<Real<T>> geometry(op, args);
   const Reader<T> features(args.features);
   ForPixels(cpu, geometry, [&](Range positions) {
     const Writer<T> columns(args.columns, geometry.depth);
-    ForEachSample(geometry, positions,
-                  [&](int64_t, const Pixel& pixel, int64_t group, int64_t tap, int64_t row) {
-                    Gather(features, geometry.PlaneOf(pixel.image),
-                           geometry.Masked(pixel, group, tap), geometry.ChannelsOf(group), columns,
-                           row);
-                  });
+    const auto sample = [&](int64_t, const Pixel& pixel, int64_t group, int64_t tap,
+                            int64_t row) DETOPS_INLINED {
+      WithTaps(geometry.Masked(pixel, group, tap), [&](auto footprint) DETOPS_INLINED {
+        Gather(features, geometry.PlaneOf(pixel.image), footprint, geometry.ChannelsOf(group),
+               columns, row);
+      });
+    };
+    ForEachSample(geometry, positions, sample);
   });
 }
 
@@ -50,15 +60,15 @@ void Run(const Cpu& cpu, const DeformSampleOffsetsGrad& op,
   const DeformGeometry<Real<T>> geometry(op, args);
   const Reader<T> features(args.features), grad(args.grad);
   ForPixels(cpu, geometry, [&](Range positions) {
-    ForEachSample(
-        geometry, positions,
-        [&](int64_t position, const Pixel& pixel, int64_t group, int64_t tap, int64_t row) {
-          const auto derivatives = Differentiate(features, geometry.PlaneOf(pixel.image),
-                                                 geometry.Bare(pixel, group, tap, true),
-                                                 geometry.ChannelsOf(group), grad, row);
-          geometry.WriteGradients(args, position, pixel, geometry.SampleIndex(group, tap),
-                                  derivatives);
-        });
+    const auto differentiate = [&](int64_t position, const Pixel& pixel, int64_t group, int64_t tap,
+                                   int64_t row) DETOPS_INLINED {
+      WithTaps(geometry.Bare(pixel, group, tap, true), [&](auto footprint) DETOPS_INLINED {
+        geometry.WriteGradients(args, position, pixel, geometry.SampleIndex(group, tap),
+                                Differentiate(features, geometry.PlaneOf(pixel.image), footprint,
+                                              geometry.ChannelsOf(group), grad, row));
+      });
+    };
+    ForEachSample(geometry, positions, differentiate);
   });
 }
 
@@ -87,7 +97,9 @@ void Run(const Cpu& cpu, const DeformSampleGrad& op, const DeformSampleGrad::Arg
           const auto sample = geometry.Masked(pixels[position], group, tap);
           if (!tile.Meets(sample.ys.cells())) continue;
           const int64_t row = (position * geometry.taps + tap) * channels;
-          Spread(tile, sample, grad, row, row + 4 * channels);
+          WithTaps(sample, [&](auto footprint) DETOPS_INLINED {
+            Spread(tile, footprint, grad, row, row + 4 * channels);
+          });
         }
       }
     });

@@ -25,15 +25,28 @@ DETOPS_INLINE void StoreColumns(const Vec<R>* columns, int width, int count, R* 
 }
 
 template <typename R>
-[[noreturn]] void RefusePosition(const In<R, 3>& positions, int64_t point) {
+[[noreturn]] void RefusePosition(const In<R, 3>& positions) {
   const int64_t dims = positions.shape[2];
-  const R* bad = std::find_if(&positions[point * dims], positions.data + positions.size(),
+  const R* bad = std::find_if(positions.data, positions.data + positions.size(),
                               [](R value) { return !InRange(value); });
-  point = (bad - positions.data) / dims;
+  const int64_t point = (bad - positions.data) / dims;
   Refuse("`positions` row ", point % positions.shape[1], " of image ", point / positions.shape[1],
          " must be finite and within the limit of -", kMaxPosition, " to ", kMaxPosition,
          ", but it is ", Listed<R>{&positions[point * dims], static_cast<int>(dims)},
-         ". Positions are measured in standard deviations: is one of those too small?");
+         ". Positions are measured in standard deviations: is one of those too small? ",
+         "In dense_crf, they are the pixels' places and the colours of `image`.");
+}
+
+// The greatest magnitude of a position.
+template <typename R>
+R CheckedLargest(const In<R, 3>& positions) {
+  // Without their signs, floats are in the order of their bits, and NaN comes last.
+  IntLike<R> bits = 0;
+  for (int64_t n = 0; n < positions.size(); ++n) {
+    bits = Max(bits, BitCast<IntLike<R>>(positions[n]) & std::numeric_limits<IntLike<R>>::max());
+  }
+  if (!InRange(BitCast<R>(bits))) RefusePosition(positions);
+  return BitCast<R>(bits);
 }
 
 // Calls visit(first point, count, simplices) for `points`, a vector of them at a time.
@@ -44,11 +57,6 @@ DETOPS_INLINE void ForEachSimplex(const Embedding<R>& embedding, const In<R, 3>&
     const int count = static_cast<int>(Min<int64_t>(kLanes<R>, points.end - point));
     Vec<R> columns[kMaxLatticeDims];
     LoadColumns(&positions[point * embedding.dims], embedding.dims, count, columns);
-    for (int k = 0; k < embedding.dims; ++k) {
-      if (Any(!(columns[k] >= -R{kMaxPosition} && columns[k] <= R{kMaxPosition}))) {
-        RefusePosition(positions, point);
-      }
-    }
     Simplex<Vec<R>> simplex;
     embedding.Enclose(columns, simplex);
     visit(point, count, simplex);
@@ -57,44 +65,53 @@ DETOPS_INLINE void ForEachSimplex(const Embedding<R>& embedding, const In<R, 3>&
 
 // Writes the weights of `points`, and their vertices as numbered in the returned set.
 template <int kWidth, typename R>
-VertexSet<kWidth> Place(const LatticeBuild::Args<R>& args, Range points) {
+VertexSet<kWidth> Place(const LatticeBuild::Args<R>& args, Packing packing, Range points) {
   using Ints = typename VectorOf<int32_t, kLanes<R> * sizeof(int32_t)>::Type;
+  using Fields = typename VectorOf<uint32_t, sizeof(Ints)>::Type;
   const Embedding<R> embedding(args.positions.shape[2]);
   const int dims = embedding.dims, corners = dims + 1;
   VertexSet<kWidth> set;
-  Key<kWidth> keys[kLanes<R>][kWidth + 1] = {};
-  ForEachSimplex(embedding, args.positions, points,
-                 [&](int64_t point, int count, const auto& simplex) {
-                   StoreColumns(simplex.weight, corners, count, &args.weights[point * corners]);
-                   for (int k = 0; k < dims; ++k) {
-                     const Ints base = __builtin_convertvector(simplex.base[k], Ints);
-                     const Ints rank = __builtin_convertvector(simplex.rank[k], Ints);
-                     for (int corner = 0; corner < corners; ++corner) {
-                       const Ints coordinate = Coordinate(base, rank, corner, dims);
-                       for (int lane = 0; lane < kLanes<R>; ++lane)
-                         keys[lane][corner].coordinates[k] = coordinate[lane];
-                     }
-                   }
-                   int32_t* vertices = &args.vertices[point * corners];
-                   for (int lane = 0; lane < count; ++lane) {
-                     for (int corner = 0; corner < corners; ++corner)
-                       *vertices++ = set.Insert(keys[lane][corner]);
-                   }
-                 });
+  const auto place = [&](int64_t point, int count, const Simplex<Vec<R>>& simplex) {
+    StoreColumns(simplex.weight, corners, count, &args.weights[point * corners]);
+    Fields fields[kMaxCorners][kWidth];
+    std::memset(fields, 0, corners * sizeof fields[0]);
+    for (int k = 0; k < dims; ++k) {
+      const Ints base = __builtin_convertvector(simplex.base[k], Ints);
+      const Ints rank = __builtin_convertvector(simplex.rank[k], Ints);
+      const int field = packing.FieldOf(k), shift = packing.ShiftOf(k);
+      for (int corner = 0; corner < corners; ++corner) {
+        fields[corner][field] += BitCast<Fields>(Coordinate(base, rank, corner, dims)) << shift;
+      }
+    }
+    int32_t* vertices = &args.vertices[point * corners];
+    for (int lane = 0; lane < count; ++lane) {
+      for (int corner = 0; corner < corners; ++corner) {
+        Key<kWidth> key;
+        for (int field = 0; field < kWidth; ++field)
+          key.fields[field] = fields[corner][field][lane];
+        *vertices++ = set.Insert(key);
+      }
+    }
+  };
+  ForEachSimplex(embedding, args.positions, points, place);
   return set;
 }
 
 template <int kWidth>
-void Link(const Cpu& cpu, const VertexSet<kWidth>& set, int dims, int32_t* neighbours) {
+void Link(const Cpu& cpu, const VertexSet<kWidth>& set, Packing packing, int dims,
+          int32_t* neighbours) {
   const int64_t row = 2 * (dims + 1);
   std::fill_n(neighbours, set.size() * row, -1);
   cpu.ForRanges(set.size(), 32 * row, [&](int64_t begin, int64_t end) {
     for (int axis = 0; axis <= dims; ++axis) {
       Key<kWidth> step = {};
-      for (int k = 0; k < dims; ++k) step.coordinates[k] = Step(axis, k, dims);
+      for (int k = 0; k < dims; ++k) {
+        step.fields[packing.FieldOf(k)] += static_cast<uint32_t>(Step(axis, k, dims))
+                                           << packing.ShiftOf(k);
+      }
       for (int64_t vertex = begin; vertex < end; ++vertex) {
         Key<kWidth> key = set[vertex];
-        for (int k = 0; k < kWidth; ++k) key.coordinates[k] += step.coordinates[k];
+        for (int field = 0; field < kWidth; ++field) key.fields[field] += step.fields[field];
         const int32_t next = set.Find(key);
         if (next < 0) continue;
         neighbours[vertex * row + 2 * axis] = next;
@@ -107,14 +124,14 @@ void Link(const Cpu& cpu, const VertexSet<kWidth>& set, int dims, int32_t* neigh
 // Each thread numbers the vertices of a run of points. Merging the runs in order gives the numbers
 // that one thread would have given.
 template <int kWidth, typename R>
-void Build(const Cpu& cpu, const LatticeBuild::Args<R>& args, int64_t image) {
+void Build(const Cpu& cpu, const LatticeBuild::Args<R>& args, Packing packing, int64_t image) {
   const int64_t points = args.positions.shape[1], corners = args.vertices.shape[2];
   const int64_t runs = Clamp<int64_t>(points / 2048, 1, cpu.threads());
   const auto run_of = [&](int64_t run) {
     return Range{image * points + points * run / runs, image * points + points * (run + 1) / runs};
   };
   std::vector<VertexSet<kWidth>> sets(runs);
-  cpu.ForEach(runs, [&](int64_t run) { sets[run] = Place<kWidth>(args, run_of(run)); });
+  cpu.ForEach(runs, [&](int64_t run) { sets[run] = Place<kWidth>(args, packing, run_of(run)); });
 
   VertexSet<kWidth>& all = sets[0];
   for (int64_t run = 1; run < runs; ++run) {
@@ -126,22 +143,27 @@ void Build(const Cpu& cpu, const LatticeBuild::Args<R>& args, int64_t image) {
     });
   }
   args.counts[image] = all.size();
-  Link(cpu, all, static_cast<int>(corners - 1),
+  Link(cpu, all, packing, static_cast<int>(corners - 1),
        args.neighbours.data + image * points * corners * 2 * corners);
 }
 
 template <typename R>
 void Run(const Cpu& cpu, const LatticeBuild&, const LatticeBuild::Args<R>& args) {
-  const int64_t dims = args.positions.shape[2];
-  const auto build = dims <= 2 ? Build<2, R> : dims <= 6 ? Build<6, R> : Build<kMaxLatticeDims, R>;
-  cpu.ForParts(args.positions.shape[0], 64 * args.positions.shape[1] * (dims + 1),
-               [&](const Cpu& inner, int64_t image) { build(inner, args, image); });
+  const Embedding<R> embedding(args.positions.shape[2]);
+  const Packing packing(embedding.dims, embedding.Reach(CheckedLargest(args.positions)));
+  const int fields = packing.fields();
+  const auto build = fields <= 2   ? Build<2, R>
+                     : fields <= 4 ? Build<4, R>
+                                   : Build<kMaxLatticeDims, R>;
+  cpu.ForParts(args.positions.shape[0], 64 * args.positions.shape[1] * (embedding.dims + 1),
+               [&](const Cpu& inner, int64_t image) { build(inner, args, packing, image); });
 }
 
 template <typename R>
 void Run(const Cpu& cpu, const LatticeBuildGrad&, const LatticeBuildGrad::Args<R>& args) {
   const Embedding<R> embedding(args.positions.shape[2]);
   const int dims = embedding.dims, corners = dims + 1;
+  CheckedLargest(args.positions);
   cpu.ForRanges(
       args.positions.size() / dims, 8 * corners * corners, [&](int64_t begin, int64_t end) {
         ForEachSimplex(embedding, args.positions, {begin, end},

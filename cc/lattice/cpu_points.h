@@ -80,14 +80,7 @@ void WritePoints(Out<T, 3> tensor, Range points, Vec<R>* block) {
   for (int64_t row = 0; row < size; row += channels) {
     for (int64_t c = 0; c < channels; c += kStep) Store(packed + row + c, *block++);
   }
-  T* target = tensor.data + points.begin * channels;
-  int64_t at = 0;
-  if (IsStreamed(tensor)) {
-    at = Min<int64_t>(-reinterpret_cast<uintptr_t>(target) / sizeof(T) % kStep, size);
-    StoreFirst(target, Load(packed), at);
-    for (; at + kStep <= size; at += kStep) Stream(target + at, Load(packed + at));
-  }
-  for (; at < size; at += kStep) StoreFirst(target + at, Load(packed + at), size - at);
+  WriteRun(tensor, points.begin * channels, packed, size);
 }
 
 }  // namespace DETOPS_BACKEND

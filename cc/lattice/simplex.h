@@ -46,6 +46,16 @@ struct Embedding {
     }
   }
 
+  // No vertex around positions up to `largest`, nor a neighbour of one, has a larger coordinate.
+  double Reach(R largest) const {
+    double most = 0, tail = 0;
+    for (int k = dims; k > 0; --k) {
+      most = Max(most, tail + k * scales[k - 1]);
+      tail += scales[k - 1];
+    }
+    return 1.001 * largest * Max(most, tail) + 4 * (dims + 1);
+  }
+
   template <typename V>
   DETOPS_INLINE void Enclose(const V* position, Simplex<V>& simplex) const {
     const R corners = static_cast<R>(dims + 1), inverse = 1 / corners;

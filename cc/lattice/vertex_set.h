@@ -6,14 +6,29 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-// A vertex's coordinates, padded with zeros to whole words.
+// Coordinates share 32-bit fields as far as their range allows. A field is the sum of its shifted
+// coordinates, so the key of a sum is the sum of the keys.
+class Packing {
+ public:
+  // For coordinates from -reach to reach.
+  Packing(int dims, double reach) : dims_(dims), bits_(std::ilogb(reach) + 2) {}
+
+  int fields() const { return FieldOf(dims_ - 1) + 1; }
+  int FieldOf(int k) const { return k / (32 / bits_); }
+  int ShiftOf(int k) const { return k % (32 / bits_) * bits_; }
+
+ private:
+  int dims_, bits_;
+};
+
+// A vertex's packed coordinates, padded with zeros to whole words.
 template <int kWidth>
 struct Key {
-  int32_t coordinates[kWidth];
+  uint32_t fields[kWidth];
 
   DETOPS_INLINE uint64_t Word(int index) const {
     uint64_t word;
-    std::memcpy(&word, coordinates + 2 * index, sizeof word);
+    std::memcpy(&word, fields + 2 * index, sizeof word);
     return word;
   }
   DETOPS_INLINE uint64_t Hash() const {
@@ -40,7 +55,7 @@ class VertexSet {
 
   DETOPS_INLINE int32_t Insert(const Key<kWidth>& key) {
     const size_t slot = SlotOf(key);
-    return __builtin_expect(slots_[slot] >= 0, 1) ? slots_[slot] : Add(slot, key);
+    return __builtin_expect(slots_[slot] >= 0, 1) ? slots_[slot] : Add(key);
   }
 
  private:
@@ -54,13 +69,20 @@ class VertexSet {
     return slot;
   }
 
-  [[gnu::noinline]] int32_t Add(size_t slot, const Key<kWidth>& key) {
-    slots_[slot] = size();
+  // The newest vertices are those that the next points ask for, so each takes its first slot.
+  DETOPS_INLINE void Seat(int32_t vertex) {
+    int32_t& first = slots_[keys_[vertex].Hash() >> shift_];
+    slots_[SlotOf(keys_[vertex])] = first;
+    first = vertex;
+  }
+
+  [[gnu::noinline]] int32_t Add(Key<kWidth> key) {
     keys_.push_back(key);
+    Seat(size() - 1);
     if (4 * keys_.size() > slots_.size()) {
       --shift_;
       slots_.assign(2 * slots_.size(), -1);
-      for (int32_t vertex = 0; vertex < size(); ++vertex) slots_[SlotOf(keys_[vertex])] = vertex;
+      for (int32_t vertex = 0; vertex < size(); ++vertex) Seat(vertex);
     }
     return size() - 1;
   }

@@ -82,7 +82,7 @@ class Miner {
 
   template <typename RowOf, typename Read>
   DETOPS_INLINE Vec<R> SumRoughOdds(RowOf row_of, Read read) const {
-    const auto odds = [&](int n, int64_t c) __attribute__((always_inline)) {
+    const auto odds = [&](int n, int64_t c) DETOPS_INLINED {
       return RoughExp<R>(read(row_of(n) + c) - Widen(view_[row_of(n)]));
     };
     const int64_t last = 1 + (classes_ - 2) / kStep * kStep;

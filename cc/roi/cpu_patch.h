@@ -27,47 +27,62 @@ DETOPS_INLINE int32_t PatchCell(const Cluster<S>& cluster, int64_t y, int64_t x)
   return static_cast<int32_t>((y - cluster.ys.begin) * cluster.xs.size() + x - cluster.xs.begin);
 }
 
-// Calls take(vector) for all of the patch, in order.
-template <typename S, typename T, int kVectors, typename Take>
-DETOPS_INLINE void ReadPatch(const Cluster<S>& cluster, const Reader<T>& map, Plane plane,
-                             Channels<kVectors> channels, Take take) {
-  const Range ys = cluster.ys, xs = cluster.xs;
-  for (int64_t y = ys.begin; y < ys.end; ++y) {
-    for (int64_t x = xs.begin; x < xs.end; ++x) {
-      const auto cell = map.Read(plane.At(y, x), channels);
-      map.Prefetch(plane.At(y, x) + channels.count, channels);
-      for (int v = 0; v < kVectors; ++v) take(cell[v]);
-    }
-  }
-}
-
 template <typename Term>
 struct FlatBin {
   int64_t row;  // where its channels start in the pooled tensor
   const Term *first, *last;
 };
 
-template <typename Term>
-class FlatBins {
+// Where a cluster's cells lie in the map, and its bins as terms that name those cells.
+template <typename T, typename Term>
+class Patch {
  public:
+  Patch(const Reader<T>& map, Plane plane, int64_t depth)
+      : map_(map), plane_(plane), depth_(depth) {}
+
   // list(visit, terms) writes no more terms than the visit has reads, and returns their end.
   template <typename S, typename List>
-  void Assign(const Cluster<S>& cluster, int64_t depth, List list) {
+  void Assign(const Cluster<S>& cluster, List list) {
+    cells_.clear();
+    for (int64_t y = cluster.ys.begin; y < cluster.ys.end; ++y) {
+      for (int64_t x = cluster.xs.begin; x < cluster.xs.end; ++x) cells_.push_back(plane_.At(y, x));
+    }
     if (cluster.reads > room_) terms_ = Buffer<Term>(room_ = cluster.reads);
     bins_.resize(cluster.last - cluster.first);
     FlatBin<Term>* bin = bins_.data();
     Term* first = terms_.data();
     for (const Visit<S>& visit : cluster) {
       Term* last = list(visit, first);
-      *bin++ = {visit.index * depth, first, last};
+      *bin++ = {visit.index() * depth_, first, last};
       first = last;
     }
   }
 
-  const FlatBin<Term>* begin() const { return bins_.data(); }
-  const FlatBin<Term>* end() const { return bins_.data() + bins_.size(); }
+  // Writes convert(vector) for each cell's strip to `target`.
+  template <int kVectors, typename V, typename Convert>
+  DETOPS_INLINE void Copy(Channels<kVectors> strip, V* target, Convert convert) const {
+    for (int64_t cell : cells_) {
+      const auto values = map_.Read(cell, strip);
+      for (int v = 0; v < kVectors; ++v) *target++ = convert(values[v]);
+    }
+  }
+
+  // Calls use(bin, a bin that comes a little later). Meanwhile it fetches the next strip.
+  template <int kVectors, typename Use>
+  DETOPS_INLINE void ForEachBin(Channels<kVectors> strip, Use use) const {
+    const int64_t* cell = cells_.data();
+    const int64_t* last_cell = cell + (strip.range().end < depth_ ? cells_.size() : 0);
+    for (const FlatBin<Term>*bin = bins_.data(), *end = bin + bins_.size(); bin < end; ++bin) {
+      if (cell < last_cell) map_.Prefetch(*cell++ + strip.count, strip);
+      use(*bin, bin[Min<int64_t>(8, end - bin - 1)]);
+    }
+  }
 
  private:
+  const Reader<T>& map_;
+  const Plane plane_;
+  const int64_t depth_;
+  std::vector<int64_t> cells_;
   std::vector<FlatBin<Term>> bins_;
   Buffer<Term> terms_{0};
   int64_t room_ = 0;

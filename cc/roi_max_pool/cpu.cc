@@ -25,27 +25,29 @@ template <typename T, typename R = Real<T>>
 class Pooler {
  public:
   Pooler(const Reader<T>& features, Plane plane, const Out<T, 5>& pooled)
-      : features_(features), plane_(plane), pooled_(pooled, plane.stride) {}
+      : features_(features),
+        plane_(plane),
+        pooled_(pooled, plane.stride),
+        patch_(features, plane, plane.stride) {}
 
   void FromMap(const Visit<Side>* visit, const Visit<Side>* end, Range channels) const {
     for (; visit < end; ++visit) {
       const Window window(plane_, *visit);
       const bool empty = visit->reads() == 0;
-      ForEachStrip<R>(channels, [&](auto strip) __attribute__((always_inline)) {
-        pooled_.Write(visit->index * plane_.stride, strip,
+      ForEachStrip<R>(channels, [&](auto strip) DETOPS_INLINED {
+        pooled_.Write(visit->index() * plane_.stride, strip,
                       empty ? Strip<R, strip.kVectors>{} : Maximum(window, strip));
       });
     }
   }
 
   void FromPatch(const Cluster<Side>& cluster, Vec<R>* runs) {
-    ListRuns(cluster, plane_.stride, bins_);
+    ListRuns(cluster, patch_);
     ForEachStrip<R>({0, plane_.stride}, [&](auto strip) {
       Vec<IntLike<R>> has_nan{};
-      Vec<R>* cell = runs;
-      ReadPatch(cluster, features_, plane_, strip, [&](Vec<R> values) {
+      patch_.Copy(strip, runs, [&](Vec<R> values) {
         has_nan |= values != values;
-        *cell++ = values;
+        return values;
       });
       if (Any(has_nan)) return FromMap(cluster.first, cluster.last, strip.range());
       FindRunMaxima<strip.kVectors>(runs, cluster.cells());
@@ -66,19 +68,16 @@ class Pooler {
 
   template <int kVectors>
   [[gnu::noinline]] void FromRuns(const Vec<R>* runs, Channels<kVectors> strip) const {
-    for (const FlatBin<int32_t> bin : bins_) {
-      if (bin.first == bin.last) {
-        pooled_.Write(bin.row, strip, {});
-      } else {
-        pooled_.Write(bin.row, strip, MaximumOfRuns<R, kVectors, kVectors>(runs, bin));
-      }
-    }
+    patch_.ForEachBin(strip, [&](FlatBin<int32_t> bin, const auto&) DETOPS_INLINED {
+      if (bin.first == bin.last) return pooled_.Write(bin.row, strip, {});
+      pooled_.Write(bin.row, strip, MaximumOfRuns<R, kVectors, kVectors>(runs, bin));
+    });
   }
 
   const Reader<T>& features_;
   const Plane plane_;
   const Writer<T> pooled_;
-  FlatBins<int32_t> bins_;
+  Patch<T, int32_t> patch_;
 };
 
 template <typename T>
@@ -106,7 +105,7 @@ void Run(const Cpu& cpu, const RoiMaxPoolSelect& op, const RoiMaxPoolSelect::Arg
   const auto select = [&](Plane plane, const Windows&, const Tour<Side>& tour, Range range) {
     const int64_t channels = plane.stride;
     for (int64_t n = range.begin; n < range.end; ++n) {
-      T* row = args.pooled.data + tour[n].index * channels;
+      T* row = args.pooled.data + tour[n].index() * channels;
       if (tour[n].reads() == 0) {
         std::fill_n(row, channels, T{});
         continue;

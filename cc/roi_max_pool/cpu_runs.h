@@ -14,8 +14,9 @@ constexpr int kRunLevels = 3;
 constexpr int64_t kRunVectors = kRunLevels * kPatchVectors;
 
 // Lists the runs that cover each window, in row-major order. The last of a row may overlap.
-inline void ListRuns(const Cluster<Side>& cluster, int64_t channels, FlatBins<int32_t>& bins) {
-  bins.Assign(cluster, channels, [cluster](const Visit<Side>& visit, int32_t* run) {
+template <typename T>
+void ListRuns(const Cluster<Side>& cluster, Patch<T, int32_t>& patch) {
+  patch.Assign(cluster, [cluster](const Visit<Side>& visit, int32_t* run) {
     if (visit.reads() == 0) return run;
     const Side ys = *visit.ys, xs = *visit.xs;
     const int level = (xs.size >= 2) + (xs.size >= 4), length = 1 << level;

@@ -53,18 +53,16 @@ class Windows {
   Tour<Side> Sorted() const {
     const int64_t rows = batch_.rows, cols = batch_.cols;
     const auto list = [&](auto add) {
-      const Side* sides = sides_.data();
-      for (int64_t roi : rois_) {
-        for (int64_t row = 0; row < rows; ++row) {
-          for (int64_t col = 0; col < cols; ++col) {
-            add({(roi * rows + row) * cols + col, sides + row, sides + rows + col});
-          }
-        }
-        sides += rows + cols;
+      for (size_t first = 0; first < sides_.size(); first += rows + cols) {
+        for (int64_t row = 0; row < rows; ++row)
+          add(&sides_[first + row], &sides_[first + rows], cols);
       }
     };
     return {static_cast<int64_t>(rois_.size()) * rows * cols, batch_.height, batch_.width,
-            wide() && !patches_ ? Order::kByPlace : Order::kByShape, list};
+            patches_ ? Order::kByShape
+            : wide() ? Order::kByPlace
+                     : Order::kAsListed,
+            list};
   }
 
  private:
@@ -76,7 +74,8 @@ class Windows {
     for (int64_t bin = 0; bin < bins; ++bin) {
       const Range cells = batch_.Cells(roi, axis, bin);
       const auto begin = static_cast<int32_t>(cells.begin), end = static_cast<int32_t>(cells.end);
-      sides_.push_back({begin, end, end - begin});
+      sides_.push_back(
+          {begin, end, end - begin, axis == kY ? (roi * bins + bin) * batch_.cols : bin});
       total += end - begin;
     }
     return total;

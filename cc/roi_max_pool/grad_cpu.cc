@@ -52,15 +52,15 @@ DETOPS_INLINE void AddAtMaxima(const Tile<R>& tile, const Reader<T>& features, c
 
 template <typename T, typename R>
 void AddFromMap(const Tile<R>& tile, const Reader<T>& features, Plane plane,
-                const Cluster<Side>& cluster, const Reader<T>& grad) {
-  for (const Visit<Side>* visit = cluster.first; visit < cluster.last; ++visit) {
+                const Visit<Side>* visit, const Visit<Side>* end, const Reader<T>& grad) {
+  for (; visit < end; ++visit) {
     const Window window(plane, *visit);
     if (!tile.Meets(window.ys) || visit->reads() == 0) continue;
-    const Visit<Side>& later = visit[Min<int64_t>(2, cluster.last - visit - 1)];
+    const Visit<Side>& later = visit[Min<int64_t>(2, end - visit - 1)];
     // Four vectors each of maxima, gradients and values fill the registers.
-    ForEachStrip<R, 4>(tile.channels, [&](auto strip) __attribute__((always_inline)) {
-      grad.Prefetch(later.index * plane.stride, strip);
-      AddAtMaxima(tile, features, window, strip, grad, visit->index * plane.stride);
+    ForEachStrip<R, 4>(tile.channels, [&](auto strip) DETOPS_INLINED {
+      grad.Prefetch(later.index() * plane.stride, strip);
+      AddAtMaxima(tile, features, window, strip, grad, visit->index() * plane.stride);
     });
   }
 }
@@ -78,15 +78,14 @@ DETOPS_INLINE Vec<I> RankOf(Vec<R> values) {
 template <typename T, typename R = Real<T>, typename I = IntLike<R>>
 class PatchSums {
  public:
-  explicit PatchSums(const Reader<T>& grad) : grad_(grad) {}
+  PatchSums(const Reader<T>& features, Plane plane, const Reader<T>& grad)
+      : grad_(grad), patch_(features, plane, plane.stride) {}
 
-  void AddTo(const Tile<R>& tile, const Reader<T>& features, Plane plane,
-             const Cluster<Side>& cluster) {
-    ListRuns(cluster, plane.stride, bins_);
+  void AddTo(const Tile<R>& tile, const Cluster<Side>& cluster) {
+    ListRuns(cluster, patch_);
     ForEachStrip<R>(tile.channels, [&](auto strip) {
       constexpr int kVectors = strip.kVectors;
-      ReadPatch(cluster, features, plane, strip,
-                [at = ranks_.data()](Vec<R> values) mutable { *at++ = RankOf<R>(values); });
+      patch_.Copy(strip, ranks_.data(), [&](Vec<R> values) { return RankOf<R>(values); });
       FindRunMaxima<kVectors>(ranks_.data(), cluster.cells());
       std::memset(sums_.data(), 0, kRunLevels * cluster.cells() * kVectors * sizeof(Vec<R>));
       AddToRuns(strip);
@@ -102,23 +101,23 @@ class PatchSums {
     constexpr int kPart = Min(kVectors, 4);
     const Vec<I>* const ranks = ranks_.data();
     Vec<R>* const sums = sums_.data();
-    for (const FlatBin<int32_t>*next = bins_.begin(), *end = bins_.end(); next < end; ++next) {
-      const FlatBin<int32_t> bin = *next;
-      grad_.Prefetch(next[Min<int64_t>(8, end - next - 1)].row, strip);
-      if (bin.first == bin.last) continue;
-      for (int part = 0; part < kVectors; part += kPart) {
-        const auto best = MaximumOfRuns<I, kPart, kVectors>(ranks + part, bin);
-        auto unspent = grad_.Read(bin.row, Channels<kPart>{strip.first + part * kLanes<R>, 0});
-        for (const int32_t* run = bin.first; run < bin.last; ++run) {
-          const int64_t at = int64_t{*run} * kVectors + part;
-          for (int v = 0; v < kPart; ++v) {
-            const auto holds = ranks[at + v] == best[v];
-            sums[at + v] += Where(holds, unspent[v]);
-            unspent[v] = Where(~holds, unspent[v]);
+    patch_.ForEachBin(
+        strip, [&](FlatBin<int32_t> bin, const FlatBin<int32_t>& later) DETOPS_INLINED {
+          grad_.Prefetch(later.row, strip);
+          if (bin.first == bin.last) return;
+          for (int part = 0; part < kVectors; part += kPart) {
+            const auto best = MaximumOfRuns<I, kPart, kVectors>(ranks + part, bin);
+            auto unspent = grad_.Read(bin.row, Channels<kPart>{strip.first + part * kLanes<R>, 0});
+            for (const int32_t* run = bin.first; run < bin.last; ++run) {
+              const int64_t at = int64_t{*run} * kVectors + part;
+              for (int v = 0; v < kPart; ++v) {
+                const auto holds = ranks[at + v] == best[v];
+                sums[at + v] += Where(holds, unspent[v]);
+                unspent[v] = Where(~holds, unspent[v]);
+              }
+            }
           }
-        }
-      }
-    }
+        });
   }
 
   template <int kVectors>
@@ -150,7 +149,7 @@ class PatchSums {
   const Reader<T>& grad_;
   const Buffer<Vec<I>> ranks_{kRunVectors};
   const Buffer<Vec<R>> sums_{kRunVectors};
-  FlatBins<int32_t> bins_;
+  Patch<T, int32_t> patch_;
 };
 
 template <typename T>
@@ -162,12 +161,13 @@ void Run(const Cpu& cpu, const RoiMaxPoolGrad& op, const RoiMaxPoolGrad::Args<T>
     const Tour<Side> tour = windows.Sorted();
     const Plane plane = batch.PlaneOf(image);
     const auto add_terms = [&](const Tile<Real<T>>& tile) {
-      std::optional<PatchSums<T>> patch;
-      if (windows.suit_patches()) patch.emplace(grad);
+      if (!windows.suit_patches())
+        return AddFromMap(tile, features, plane, &tour[0], &tour[tour.size()], grad);
+      PatchSums<T> patch(features, plane, grad);
       tour.ForEachCluster({0, tour.size()}, [&](const Cluster<Side>& cluster) {
         if (!tile.Meets(cluster.ys)) return;
-        if (patch && SuitsPatch(cluster)) return patch->AddTo(tile, features, plane, cluster);
-        AddFromMap(tile, features, plane, cluster, grad);
+        if (SuitsPatch(cluster)) return patch.AddTo(tile, cluster);
+        AddFromMap(tile, features, plane, cluster.first, cluster.last, grad);
       });
     };
     const MapToSum<T> map = {args.features_grad.data + plane.origin, batch.height, batch.width,

@@ -19,7 +19,7 @@ class Batch : public SampleGeometry<R> {
 
   bool wide() const { return this->depth >= kWideChannels; }
   // For bins that work on the map itself.
-  Order order() const { return wide() ? Order::kByPlace : Order::kByShape; }
+  Order order() const { return wide() ? Order::kByPlace : Order::kAsListed; }
 
   int64_t cost_per_bin() const { return 8 * RoundUp(this->depth, 8); }
   int64_t cost_per_plane() const { return CeilDiv(cost_per_image(), this->planes()); }
@@ -70,17 +70,21 @@ template <typename T, typename R = Real<T>>
 class Sampler {
  public:
   Sampler(const Reader<T>& planes, Plane plane, int64_t depth, const Out<T, 5>& pooled)
-      : planes_(planes), plane_(plane), depth_(depth), pooled_(pooled, depth) {}
+      : planes_(planes),
+        plane_(plane),
+        depth_(depth),
+        pooled_(pooled, depth),
+        patch_(planes, plane, depth) {}
 
   void FromMap(const Visit<TapSide<R>>* visit, const Visit<TapSide<R>>* end) const {
     for (; visit < end; ++visit) {
-      Gather(planes_, plane_, FootprintOf(*visit), {0, depth_}, pooled_, visit->index * depth_);
+      Gather(planes_, plane_, FootprintOf(*visit), {0, depth_}, pooled_, visit->index() * depth_);
     }
   }
 
   // Gives the same bits as FromMap.
-  void FromPatch(const Cluster<TapSide<R>>& cluster, Vec<R>* patch) {
-    bins_.Assign(cluster, depth_, [cluster](const Visit<TapSide<R>>& visit, Term* term) {
+  void FromPatch(const Cluster<TapSide<R>>& cluster, Vec<R>* cells) {
+    patch_.Assign(cluster, [cluster](const Visit<TapSide<R>>& visit, Term* term) {
       for (const Tap<R> y : visit.ys->list()) {
         const int32_t row = PatchCell(cluster, y.cell, 0);
         for (const Tap<R> x : visit.xs->list()) *term++ = {row + x.cell, y.weight * x.weight};
@@ -88,8 +92,8 @@ class Sampler {
       return term;
     });
     ForEachStrip<R>({0, depth_}, [&](auto strip) {
-      ReadPatch(cluster, planes_, plane_, strip, [at = patch](Vec<R> v) mutable { *at++ = v; });
-      SumTerms(patch, strip);
+      patch_.Copy(strip, cells, [&](Vec<R> values) { return values; });
+      SumTerms(cells, strip);
     });
   }
 
@@ -100,23 +104,23 @@ class Sampler {
   };
 
   template <int kVectors>
-  [[gnu::noinline]] void SumTerms(const Vec<R>* patch, Channels<kVectors> strip) const {
-    for (const FlatBin<Term> bin : bins_) {
+  [[gnu::noinline]] void SumTerms(const Vec<R>* cells, Channels<kVectors> strip) const {
+    patch_.ForEachBin(strip, [&](FlatBin<Term> bin, const auto&) DETOPS_INLINED {
       Strip<R, kVectors> sum{};
       for (const Term* term = bin.first; term < bin.last; ++term) {
-        const Vec<R>* cell = patch + int64_t{term->cell} * kVectors;
+        const Vec<R>* cell = cells + int64_t{term->cell} * kVectors;
         const Vec<R> weight = Broadcast(term->weight);
         for (int v = 0; v < kVectors; ++v) sum[v] = MulAdd(weight, cell[v], sum[v]);
       }
       pooled_.Write(bin.row, strip, sum);
-    }
+    });
   }
 
   const Reader<T>& planes_;
   const Plane plane_;
   const int64_t depth_;
   const Writer<T> pooled_;
-  FlatBins<Term> bins_;
+  Patch<T, Term> patch_;
 };
 
 template <typename T>
@@ -154,8 +158,8 @@ void SpreadOverTile(const Tour<TapSide<R>>& tour, const Tile<R>& tile, const Rea
   }
   const int64_t look_ahead = depth < 128 ? 8 : 2;
   for (int64_t n = 0; n < count; ++n) {
-    const int64_t later = visits[Min(n + look_ahead, count - 1)]->index;
-    Spread(tile, FootprintOf(*visits[n]), grad, visits[n]->index * depth, later * depth);
+    const int64_t later = visits[Min(n + look_ahead, count - 1)]->index();
+    Spread(tile, FootprintOf(*visits[n]), grad, visits[n]->index() * depth, later * depth);
   }
 }
 
@@ -219,9 +223,9 @@ void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
     const auto tour = bins.Sorted(batch.order());
     inner.ForRanges(tour.size(), batch.cost_per_bin(), [&](int64_t begin, int64_t end) {
       for (int64_t n = begin; n < end; ++n) {
-        grad.Prefetch(tour[Min(n + 8, end - 1)].index * depth, {0, depth});
-        terms[tour[n].index] = Differentiate(planes, plane, FootprintOf(tour[n]), {0, depth}, grad,
-                                             tour[n].index * depth);
+        grad.Prefetch(tour[Min(n + 8, end - 1)].index() * depth, {0, depth});
+        terms[tour[n].index()] = Differentiate(planes, plane, FootprintOf(tour[n]), {0, depth},
+                                               grad, tour[n].index() * depth);
       }
     });
   };

@@ -111,11 +111,13 @@ class PlaneBins {
     std::vector<Tap<R>> taps(4 * range.size() * sides_per_roi_ + room);
     int64_t used = 0;
     TapSide<R>*const first = &sides_[range.begin * sides_per_roi_], *side = first;
-    const auto find = [&](const Bin& bin, Axis axis) __attribute__((always_inline)) {
+    const auto find = [&](const Bin& bin, Axis axis) DETOPS_INLINED {
       if (used + room > static_cast<int64_t>(taps.size())) taps.resize(2 * taps.size());
       TapList<R> list(&taps[used]);
       geometry.TapsOf(bin, axis, list);
-      used += side++->size = list.Finish();
+      used += side->size = list.Finish();
+      side++->index = axis == kY ? geometry.Index({bin.roi, bin.row, 0, bin.offset_class})
+                                 : int64_t{bin.col} * geometry.classes;
     };
     for (int64_t n = range.begin; n < range.end; ++n) {
       for (int64_t line = n * lines_per_roi_; line < (n + 1) * lines_per_roi_; ++line) {
@@ -145,18 +147,14 @@ class PlaneBins {
 
   template <typename Add>
   DETOPS_INLINE void List(Add add) const {
-    const int64_t rows = rows_.size(), cols = cols_.size(), classes = geometry_.classes;
-    const bool moved = geometry_.offsets;
-    const TapSide<R>* sides = sides_.data();
-    for (int64_t roi : rois_) {
-      for (int64_t row = 0; row < rows; ++row) {
-        const int64_t index = geometry_.Index(BinAt(roi, row, 0));
-        for (int64_t col = 0; col < cols; ++col) {
-          const TapSide<R>* ys = sides + (moved ? 2 * (row * cols + col) : row);
-          add({index + col * classes, ys, moved ? ys + 1 : sides + rows + col});
-        }
-      }
-      sides += sides_per_roi_;
+    const int64_t rows = rows_.size(), cols = cols_.size();
+    const TapSide<R>*sides = sides_.data(), *end = sides + roi_count() * sides_per_roi_;
+    if (geometry_.offsets) {
+      for (; sides < end; sides += 2) add(sides, sides + 1, 1);
+      return;
+    }
+    for (; sides < end; sides += rows + cols) {
+      for (int64_t row = 0; row < rows; ++row) add(sides + row, sides + rows, cols);
     }
   }
 

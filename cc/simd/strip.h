@@ -107,7 +107,21 @@ class Reader {
 // and leaves the cache to the inputs.
 template <typename T, int kRank>
 bool IsStreamed(const Out<T, kRank>& view) {
-  return view.size() * sizeof(T) >= 16 << 20;
+  return view.size() * sizeof(T) >= 8 << 20;
+}
+
+// Writes `size` values from `offset` on, and may read a vector past them. EndStreams() must follow.
+template <typename T, int kRank>
+void WriteRun(const Out<T, kRank>& tensor, int64_t offset, const Real<T>* values, int64_t size) {
+  constexpr int64_t kStep = kLanes<Real<T>>;
+  T* target = tensor.data + offset;
+  int64_t at = 0;
+  if (IsStreamed(tensor)) {
+    at = Min<int64_t>(-reinterpret_cast<uintptr_t>(target) / sizeof(T) % kStep, size);
+    StoreFirst(target, Load(values), at);
+    for (; at + kStep <= size; at += kStep) Stream(target + at, Load(values + at));
+  }
+  for (; at < size; at += kStep) StoreFirst(target + at, Load(values + at), size - at);
 }
 
 // Writes rows of a tensor, from one task.

@@ -83,6 +83,9 @@ DETOPS_INLINE Vec<LaneOf<T>> Load(const T* source) {
     if (std::is_same_v<T, Half>) return _mm512_maskz_cvtph_ps(0xffff, BitCast<__m256i>(bits));
 #elif defined(DETOPS_AVX2)
     if (std::is_same_v<T, Half>) return _mm256_cvtph_ps(BitCast<__m128i>(bits));
+    // GCC would widen each half apart.
+    return WidenBits<Vec<float>>(
+        T{}, BitCast<Vec<uint32_t>>(_mm256_cvtepu16_epi32(BitCast<__m128i>(bits))));
 #endif
     return WidenBits<Vec<float>>(T{}, __builtin_convertvector(bits, Vec<uint32_t>));
   }
@@ -99,6 +102,9 @@ DETOPS_INLINE auto Narrowed(Vec<LaneOf<T>> value) {
 #elif defined(DETOPS_AVX2)
   } else if constexpr (std::is_same_v<T, Half>) {
     return _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    const auto bits = BitCast<__m256i>(NarrowBits<Vec<uint32_t>>(T{}, value));
+    return _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1));
 #endif
   } else {
     return __builtin_convertvector(NarrowBits<Vec<uint32_t>>(T{}, value), HalfWidthBits);
@@ -117,6 +123,14 @@ DETOPS_INLINE void Stream(T* target, Vec<LaneOf<T>> value) {
 #ifdef DETOPS_X86
   if constexpr (std::is_arithmetic_v<T>) {
     return DETOPS_X86(stream_ps)(reinterpret_cast<float*>(target), BitCast<Vec<float>>(value));
+  } else {
+#if defined(DETOPS_AVX512)
+    return _mm256_stream_si256(reinterpret_cast<__m256i*>(target),
+                               BitCast<__m256i>(Narrowed<T>(value)));
+#elif defined(DETOPS_AVX2)
+    return _mm_stream_si128(reinterpret_cast<__m128i*>(target),
+                            BitCast<__m128i>(Narrowed<T>(value)));
+#endif
   }
 #endif
   Store(target, value);

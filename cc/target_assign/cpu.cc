@@ -17,11 +17,13 @@ void CheckSplits(const char* name, const In<int64_t, 1>& splits, int64_t total) 
 std::vector<int64_t> FindMatched(const int32_t* matches, Range range) {
   constexpr int kStep = kLanes<int32_t>;
   std::vector<int64_t> found;
-  for (int64_t first = range.begin; first < range.end; first += kStep) {
-    if (first + kStep <= range.end && !Any(Load(matches + first) != -1)) continue;
-    for (int64_t anchor = first; anchor < Min(first + kStep, range.end); ++anchor) {
-      if (matches[anchor] != -1) found.push_back(anchor);
-    }
+  found.reserve(range.size() / 16);
+  int64_t first = range.begin;
+  for (; first + kStep <= range.end; first += kStep) {
+    ForEachLane(Load(matches + first) != -1, [&](int lane) { found.push_back(first + lane); });
+  }
+  for (; first < range.end; ++first) {
+    if (matches[first] != -1) found.push_back(first);
   }
   return found;
 }

@@ -44,6 +44,7 @@ def _load_xla() -> bool:
 
 _ISA = detops_kernels.default_isa()  # a bad DETOPS_ISA fails here, and not in the first op
 _RAW_OPS = _load_ops()
+_DEFAULTS = {name: op.attrs for name, op in detops_kernels.OPS.items()}
 XLA_AVAILABLE = _load_xla()
 
 
@@ -57,6 +58,16 @@ def compiles_on_default_device() -> bool:
         )
         return False
     return XLA_AVAILABLE
+
+
+def under_xla() -> bool:
+    """Whether the caller is being traced for XLA."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def traced_for_cpu() -> bool:
+    """A guess, since ops are placed later. Only speed and rounding may rest on it."""
+    return not tf.config.get_visible_devices("GPU")
 
 
 def build_info() -> dict[str, Any]:
@@ -80,7 +91,8 @@ def raw_op(op: str, /, **arguments: Any) -> Any:
     A bad shape or attribute is a ValueError, eagerly as in a graph.
     """
     try:
-        return getattr(_RAW_OPS, f"Detops{op}")(**arguments)
+        # TensorFlow's wrapper has ints as the defaults of floats, which its fast path refuses.
+        return getattr(_RAW_OPS, f"Detops{op}")(**_DEFAULTS[op] | arguments)
     except (ValueError, tf.errors.InvalidArgumentError):
         message = _shape_error(detops_kernels.OPS[op], arguments)
         if message is None:

@@ -9,7 +9,7 @@ import tensorflow as tf
 import detops
 from detops.ops import gradients
 from tests.crf.test_layer import IMAGE, LOGITS
-from tests.ops.processes import run_python
+from tests.processes import run_python
 
 FOR_POSITIONS = {"LatticeBuildGrad", "LatticeFilterWeightsGrad"}
 

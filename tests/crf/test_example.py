@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.ops.processes import CHECKOUT
+from tests.processes import CHECKOUT
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import zlib
 import pytest
 
 from tests.data.writers import CAT, picture, voc, write
-from tests.ops.processes import CHECKOUT
+from tests.processes import CHECKOUT
 
 SCRIPT = """
 import json, pathlib, resource, sys

@@ -25,6 +25,7 @@ def good_calls():
         evaluate(Recorder(BACKENDS[0]), samples.ALL[sample])
     pooling = calls["RoiMaxPool"]["max_pool"]
     calls["RoiMaxPoolSelect"]["max_pool"] = pooling | {"values": pooling["features"]}
+    calls["SwapAxes"]["map"] = {"values": pooling["features"][0]}
     return {op: list(by_sample.values()) for op, by_sample in calls.items()}
 
 

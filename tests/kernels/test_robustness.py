@@ -31,7 +31,7 @@ def test_mismatched_shapes(backend, op):
                 accepted.append(
                     assert_safe(backend, op, arguments | {name: np.resize(array, shape)})
                 )
-    assert not all(accepted)
+    assert all(accepted) == (op == "SwapAxes")  # The only op that takes any shape.
 
 
 def test_wrong_ranks_and_types_are_refused(backend, op):

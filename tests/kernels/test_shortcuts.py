@@ -17,10 +17,12 @@ from tests.calls import (
     evaluate,
     tolerance,
 )
-from tests.kernels.driver import CPU_BACKENDS, on_backends
+from tests.kernels.driver import CPU_BACKENDS, Kernels, on_backends
 from tests.samples import each
 
 pytestmark = on_backends(CPU_BACKENDS)
+
+STREAMED_BYTES = 8 << 20
 
 
 def _patched(name, dtype):
@@ -95,7 +97,35 @@ def test_nms_across_sizes(kernels, threshold):
 
 
 def test_streamed_rows_of_a_filter(kernels):
-    call = samples.filtering(shape=(2, 20001), channels=105, dimensions=1)
-    assert call["values"].nbytes >= 16 << 20
+    call = samples.filtering(shape=(2, 10001), channels=105, dimensions=1)
+    assert call["values"].nbytes >= STREAMED_BYTES
     second = call.replace(values=call["values"][1:], positions=call["positions"][1:])
     assert_same_bits(kernels.forward(call)[1:], kernels.forward(second))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, *HALF_TYPES], ids=np.dtype)
+def test_streamed_swap(kernels, dtype):
+    values = samples.normal(np.random.default_rng(0), 2, 1501, 1403).astype(dtype)
+    assert values.nbytes >= STREAMED_BYTES
+    assert kernels.run("SwapAxes", values=values).tobytes() == values.swapaxes(1, 2).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, *HALF_TYPES], ids=np.dtype)
+@pytest.mark.parametrize("op", ["roi_pool", "roi_align"])
+def test_streamed_bins(kernels, op, dtype):
+    call = samples.pooling(op, output_size=7, depth=288, rois=300).astype(dtype)
+    pooled = kernels.forward(call)
+    assert pooled.nbytes >= STREAMED_BYTES
+    assert_same_bits(pooled[-20:], kernels.forward(call.replace(rois=call["rois"][-20:])))
+
+
+@pytest.mark.parametrize("dimensions", [2, 3, 5, 8])
+def test_packed_vertices_stay_apart(kernels, dimensions):
+    # On the corners of cubes, coordinates come nearest to the reach that sets their fields' width.
+    corners = np.random.default_rng(0).choice(np.float32([-1, 1]), (1, 30, dimensions))
+    for size in np.geomspace(1, 200000, 40, dtype=np.float32):
+        positions = np.concatenate([size * corners, size * corners + 0.7], 1)
+        _, vertices, neighbours, (count,) = kernels.run("LatticeBuild", positions=positions)
+        _, *unpacked = Kernels("emulated").run("LatticeBuild", positions=positions)
+        assert np.array_equal(vertices, unpacked[0])
+        assert np.array_equal(neighbours[0, :count], unpacked[1][0, :count])

@@ -11,6 +11,7 @@ from tests.calls import (
     Reference,
     assert_matches_reference,
     assert_results_close,
+    assert_same_bits,
     evaluate,
     tolerance,
 )
@@ -109,6 +110,13 @@ def test_select_is_the_transpose_of_the_max_pool_gradient(kernels):
     selected = kernels.run("RoiMaxPoolSelect", rows=2, cols=2, **tensors)
     gradient = Reference().gradients(call, upstream)["features"]
     vectors.assert_close(np.vdot(selected, upstream), np.vdot(values, gradient), 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, *HALF_TYPES], ids=np.dtype)
+@pytest.mark.parametrize("shape", [(3, 1, 1), (2, 49, 700), (2, 1100, 37), (1, 3, 11000)], ids=str)
+def test_swapped_axes(kernels, shape, dtype):
+    values = samples.normal(np.random.default_rng(0), *shape).astype(dtype)
+    assert_same_bits(kernels.run("SwapAxes", values=values), values.swapaxes(1, 2))
 
 
 @each(samples.EMPTY)

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from detops import _library, layers
 from tests.layers.cases import CASES
-from tests.ops.processes import run_python
+from tests.processes import run_python
 from tests.vectors import assert_close
 
 TRAINED = ("features", "values", "deltas", "logits")

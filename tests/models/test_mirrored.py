@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from tests.ops.processes import CHECKOUT
+from tests.processes import CHECKOUT
 
 
 def test_fit_on_two_devices_matches_one(shapes_folder):

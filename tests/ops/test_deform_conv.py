@@ -44,6 +44,14 @@ def test_half_precision_sums_in_float32(mode, dtype, groups):
         assert_close(sums, np.full(sums.shape, 8192), 0)
 
 
+@pytest.mark.parametrize("dtype", HALF_TYPES, ids=str)
+def test_half_precision_results_are_rounded_not_cut_off(dtype):
+    call = samples.convolution(shape=(1, 20, 20, 16), kernel=(3, 3, 16, 16)).astype(dtype)
+    exact = EAGER.forward(call.astype(np.float32))
+    errors = (EAGER.forward(call).astype(np.float32) - exact) * np.sign(exact)
+    assert abs(errors.mean()) < 0.2 * np.abs(errors).mean()
+
+
 @in_modes()
 @pytest.mark.parametrize("scratch", [1, SMALL_SCRATCH])
 @samples.each(samples.CONVOLUTION)

@@ -35,6 +35,7 @@ def test_rois_of_any_type(call, dtype):
 @in_modes(EAGER, GRAPH)
 @each(samples.DIFFERENTIABLE | samples.CRF)
 def test_channels_first(mode, call):
+    # Small maps of known size go through tf.transpose, and the graph's through our own op.
     def moved(arrays):
         maps = arrays.keys() & {*MAPS, "offsets", "output"}
         return arrays | {name: np.moveaxis(arrays[name], -1, 1) for name in maps}

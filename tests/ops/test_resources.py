@@ -1,6 +1,6 @@
 """Threads and memory, each measured in a process of its own."""
 
-from tests.ops.processes import run_python
+from tests.processes import run_python
 
 
 def test_compiled_ops_finish_with_one_thread_after_tensorflow_has_started():

@@ -5,7 +5,7 @@ import pytest
 import detops_kernels
 from tests import samples, vectors, worked_examples
 from tests.ops.modes import COMPILED, EAGER, in_modes
-from tests.ops.processes import run_python
+from tests.processes import run_python
 from tests.vector_calls import TRANSLATIONS, assert_reproduces
 
 

@@ -16,8 +16,8 @@ from benchmarks import workloads
 from benchmarks.agreement import check_agreement
 from benchmarks.contenders import detops_tf
 from benchmarks.tasks import TASKS
-from tests.ops.processes import run_python
 from tests.portable.modes import rewritten
+from tests.processes import run_python
 
 INFERENCE = [
     *("roi_max_pool", "roi_bilinear_pool", "roi_align", "psroi_pool", "deformable_psroi_pool"),

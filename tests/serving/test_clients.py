@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from detops import serving
 from detops.serving import warmup
-from tests.ops.processes import CHECKOUT
+from tests.processes import CHECKOUT
 from tests.serving.answers import assert_same_detections, printed_rows
 
 EXAMPLES = CHECKOUT / "examples" / "serving"

@@ -15,7 +15,7 @@ import pytest
 
 import detops
 from tests.calls import assert_results_close
-from tests.ops.processes import run_python
+from tests.processes import run_python
 from tests.serving import models
 from tests.serving.answers import assert_same_detections, rows_of
 

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from detops._checks import number_in, real_tensors
 from detops.boxes.geometry import centres, sides
-from detops.ops.arguments import ArgumentValueError, TensorLike, number, op_function
-
-SSD_VARIANCES = (0.1, 0.1, 0.2, 0.2)
+from detops.ops.arguments import TensorLike, op_function
+from detops.ops.targets import SSD_VARIANCES, check_variances
 
 
 @op_function
@@ -85,14 +83,3 @@ def decode_boxes(
     centre = shift * sides(anchors) + centres(anchors)
     half_size = tf.exp(log_growth) * sides(anchors) / 2
     return tf.concat([centre - half_size, centre + half_size], axis=-1)
-
-
-def check_variances(variances: Sequence[float]) -> tuple[float, ...]:
-    """Checks four positive numbers, and returns them as Python floats."""
-    if np.shape(variances) != (4,) or not all(
-        0 < number("variances", v) < math.inf for v in variances
-    ):
-        raise ArgumentValueError(
-            f"`variances` must be four positive numbers, but it is {variances!r}."
-        )
-    return tuple(map(float, variances))

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from detops._checks import real_tensors
-from detops.boxes.coding import SSD_VARIANCES, decode_boxes
+from detops.boxes.coding import decode_boxes
 from detops.boxes.selection import best_candidates, clip_boxes, is_usable, take
 from detops.ops import nms
 from detops.ops.arguments import ArgumentValueError, TensorLike, op_function
+from detops.ops.targets import SSD_VARIANCES
 
 
 class Detections(NamedTuple):

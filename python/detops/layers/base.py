@@ -7,7 +7,8 @@ import keras
 import tensorflow as tf
 
 from detops import _library
-from detops.ops.arguments import DATA_FORMATS, choice, number
+from detops.ops.arguments import choice, number
+from detops.ops.layout import DATA_FORMATS
 
 Shape: TypeAlias = tuple[Any, ...]
 

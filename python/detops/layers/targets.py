@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from detops import ops
-from detops.boxes.coding import SSD_VARIANCES, check_variances
 from detops.layers.base import OpLayer, optional_number, serializable
 from detops.ops.arguments import integer, number
+from detops.ops.targets import SSD_VARIANCES, check_variances
 
 
 @serializable

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import numbers
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
@@ -16,18 +17,27 @@ TensorLike: TypeAlias = Any
 IntPair: TypeAlias = int | Sequence[int]
 """One int for both axes, or `(y, x)`."""
 
-DATA_FORMATS = ("channels_last", "channels_first")
-
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
 class ArgumentValueError(ValueError):
-    """A bad value or shape, whose message `op_function` has yet to prefix."""
+    """A bad value or shape, whose message `errors_of` has yet to prefix."""
 
 
 class ArgumentTypeError(TypeError):
-    """A bad type, whose message `op_function` has yet to prefix."""
+    """A bad type, whose message `errors_of` has yet to prefix."""
+
+
+@contextlib.contextmanager
+def errors_of(name: str) -> Iterator[None]:
+    """Starts argument errors with the name of what was called."""
+    try:
+        yield
+    except ArgumentValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    except ArgumentTypeError as error:
+        raise TypeError(f"{name}: {error}") from None
 
 
 def op_function(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -36,13 +46,8 @@ def op_function(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def named(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        try:
-            with tf.name_scope(name):
-                return function(*args, **kwargs)
-        except ArgumentValueError as error:
-            raise ValueError(f"{name}: {error}") from None
-        except ArgumentTypeError as error:
-            raise TypeError(f"{name}: {error}") from None
+        with errors_of(name), tf.name_scope(name):
+            return function(*args, **kwargs)
 
     # These functions branch on static facts only, so converting them would just slow tracing.
     unconverted: Callable[_P, _R] = tf.autograph.experimental.do_not_convert(named)
@@ -168,23 +173,6 @@ def sizes(value: tf.Tensor, dtype: tf.DType = tf.int32) -> list[Any]:
     return [dynamic[axis] if size is None else size for axis, size in enumerate(value.shape)]
 
 
-def channels_last(value: tf.Tensor, data_format: str) -> tf.Tensor:
-    """Moves the channels of a tensor in `data_format` to the last axis."""
-    if choice("data_format", data_format, DATA_FORMATS) == "channels_last":
-        return value
-    return tf.transpose(value, [0, *range(2, value.shape.rank), 1])
-
-
-def in_format(value: tf.Tensor, data_format: str, axis: int = 1) -> tf.Tensor:
-    """Undoes `channels_last`; channels-first puts the channels at `axis`."""
-    if data_format == "channels_last":
-        return value
-    last = value.shape.rank - 1
-    return tf.transpose(value, [*range(axis), last, *range(axis, last)])
-
-
-def feature_map(name: str, value: tf.Tensor, data_format: str) -> tf.Tensor:
-    """Checks a batch of 2-D maps and returns it channels-last."""
-    first = data_format == "channels_first"
-    axes = "(batch, channels, height, width)" if first else "(batch, height, width, channels)"
-    return channels_last(with_rank(name, value, 4, axes), data_format)
+def absent(rank: int, dtype: tf.DType) -> tf.Tensor:
+    """The empty tensor that a raw op takes for an optional input."""
+    return tf.constant(np.empty([0] * rank, dtype.as_numpy_dtype))

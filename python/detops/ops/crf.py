@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from detops._library import raw_op
-from detops.ops import arguments
+from detops.ops import arguments, layout
 from detops.ops.arguments import ArgumentTypeError, ArgumentValueError, TensorLike, op_function
 from detops.ops.gradients import Forward, gradient_of
 from detops.ops.lattice import NORMALIZATIONS, Lattice, flattened, point_cloud, shared_grid
@@ -37,6 +37,10 @@ class CRFKernel:
     normalize: str | None = "symmetric"
 
     def __post_init__(self) -> None:
+        with arguments.errors_of("CRFKernel"):
+            self._check()
+
+    def _check(self) -> None:
         arguments.choice("normalize", self.normalize, NORMALIZATIONS)
         _check_constant("spatial_std", self.spatial_std, positive=True)
         _check_constant("weight", self.weight, positive=False)
@@ -86,7 +90,7 @@ def dense_crf(
     Args:
         logits: Float tensor `(batch, ..., labels)`, with one or more spatial axes.
         image: `(batch, ..., channels)`, for the kernels that have a `color_std`.
-        kernels: By default `default_kernels(image is not None)`.
+        kernels: By default three, or two without an image, that suit photos of about 640 x 480.
         iterations: The number of mean-field steps.
         data_format: "channels_last" or "channels_first", for both tensors.
 
@@ -123,7 +127,7 @@ def dense_crf(
         for lattice, weight in terms:
             refined = _add_messages(previous, refined, weight, lattice)
     refined = tf.reshape(tf.cast(refined, logits.dtype), arguments.sizes(logits))
-    return arguments.in_format(refined, data_format)
+    return layout.in_format(refined, data_format)
 
 
 def _stds(name: str, std: TensorLike, count: Any, of_what: str, dtype: tf.DType) -> tf.Tensor:
@@ -148,15 +152,17 @@ def _positions(
         steps = tf.cast(tf.range(extent[axis]), dtype) / stds[axis]
         along = [extent[axis] if other == axis else 1 for other in range(len(extent))]
         columns.append(tf.broadcast_to(tf.reshape(steps, along), [batch, *extent]))
-    positions = tf.stack(columns, -1)
+    # Joined channels-first, which copies whole planes and not single numbers.
+    positions = tf.stack(columns, 1)
     if kernel.color_std is not None:
         if image is None:
             raise ArgumentValueError(
                 f"a kernel has `color_std` {kernel.color_std}, so `image` is needed."
             )
         stds = _stds("color_std", kernel.color_std, arguments.sizes(image)[-1], "channels", dtype)
-        positions = tf.concat([positions, image / stds], -1)
-    return flattened(positions, grid)
+        colors = layout.in_format(image, "channels_first")
+        positions = tf.concat([positions, colors / tf.reshape(stds, [-1] + [1] * len(extent))], 1)
+    return flattened(layout.channels_last(positions, "channels_first"), grid)
 
 
 def check_weight(shape: tf.TensorShape, labels: int | None) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops._library import raw_op
-from detops.ops import arguments
+from detops._library import raw_op, traced_for_cpu
+from detops.ops import arguments, layout
 from detops.ops.arguments import ArgumentValueError, IntPair, TensorLike, op_function
 from detops.ops.deform_conv_pieces import OFFSETS_AND_MASK, InPieces
 from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
@@ -56,21 +56,22 @@ def deform_conv2d(
     >>> deform_conv2d(row, half_a_cell_right, tf.ones((1, 1, 1, 1)))[0, 0, :, 0].numpy().tolist()
     [3.0, 6.0, 4.0]
     """
-    features = arguments.feature_map(
-        "features", arguments.floats("features", features), data_format
-    )
+    features = layout.feature_map("features", arguments.floats("features", features), data_format)
     real = arguments.real_type(features.dtype)
-    offsets = arguments.feature_map(
+    offsets = layout.feature_map(
         "offsets", arguments.coordinates("offsets", offsets, real), data_format
     )
     if mask is None:
-        mask = tf.constant([], real, [0, 0, 0, 0])
+        mask = arguments.absent(4, real)
     else:
-        mask = arguments.feature_map("mask", arguments.coordinates("mask", mask, real), data_format)
+        mask = layout.feature_map("mask", arguments.coordinates("mask", mask, real), data_format)
         if mask.shape[-1] == 0:
             raise ArgumentValueError(f"`mask` must have channels, but its shape is {mask.shape}.")
     kernel = _checked_kernel(arguments.coordinates("kernel", kernel, features.dtype), features)
     attrs = _window_attrs(kernel, strides, padding, dilation_rate)
+    dtype = features.dtype
+    if traced_for_cpu():  # Its matrix product cuts bfloat16 results off, where it should round.
+        features, kernel = tf.cast(features, real), tf.cast(kernel, real)
 
     *grid, _ = arguments.sizes(offsets, tf.int64)
     pixels = grid[0] * grid[1] * grid[2]
@@ -83,8 +84,8 @@ def deform_conv2d(
     else:
         pieces = InPieces(convolve, pixels, tf.cast(sampled_bytes, tf.int64), SCRATCH_BYTES)
         rows = pieces.forward(*inputs)
-    outputs = tf.reshape(rows, [*grid, arguments.sizes(kernel, tf.int64)[-1]])
-    return arguments.in_format(outputs, data_format)
+    outputs = tf.reshape(tf.cast(rows, dtype), [*grid, arguments.sizes(kernel, tf.int64)[-1]])
+    return layout.in_format(outputs, data_format)
 
 
 def _checked_kernel(kernel: tf.Tensor, features: tf.Tensor) -> tf.Tensor:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from detops._library import raw_op
-from detops.ops import arguments
+from detops.ops import arguments, layout
 from detops.ops.arguments import ArgumentValueError, TensorLike, op_function
 from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
 
@@ -81,7 +81,7 @@ def permutohedral_filter(
     positions = point_cloud("positions", positions, data_format)
     grid = shared_grid("values", values, "positions", positions)
     filtered = Lattice.build(flattened(positions, grid), normalize).filter(flattened(values, grid))
-    return arguments.in_format(tf.reshape(filtered, arguments.sizes(values)), data_format)
+    return layout.in_format(tf.reshape(filtered, arguments.sizes(values)), data_format)
 
 
 def point_cloud(name: str, value: tf.Tensor, data_format: str) -> tf.Tensor:
@@ -91,7 +91,7 @@ def point_cloud(name: str, value: tf.Tensor, data_format: str) -> tf.Tensor:
             f"`{name}` must have a batch axis, at least one axis of points and a channel axis, "
             f"but its shape is {value.shape}."
         )
-    return arguments.channels_last(value, data_format)
+    return layout.channels_last(value, data_format)
 
 
 def shared_grid(name: str, value: tf.Tensor, other_name: str, other: tf.Tensor) -> list[Any]:

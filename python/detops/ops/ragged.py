@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from detops._library import under_xla
 from detops.ops import arguments
 from detops.ops.arguments import ArgumentTypeError, ArgumentValueError, TensorLike
 
@@ -43,10 +44,6 @@ def _common_type(dtypes: set[tf.DType]) -> tf.DType:
     if all(dtype.is_integer for dtype in dtypes):
         return tf.int64
     return tf.float64 if tf.float64 in dtypes else tf.float32
-
-
-def _under_xla() -> bool:
-    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 def _is_uneven_list(value: Any) -> bool:
@@ -86,7 +83,7 @@ def padded(value: Rows, fill: float) -> tf.Tensor:
     """Pads every image's rows to one count."""
     if not isinstance(value, tf.RaggedTensor):
         return value
-    if not _under_xla():
+    if not under_xla():
         return value.to_tensor(tf.constant(fill, value.dtype))
     # XLA needs a count that does not depend on data; the total is the only bound there is.
     values, splits = stacked(value)
@@ -127,7 +124,7 @@ def with_rows_of(name: str, value: Rows, other_name: str, other: Rows) -> Rows:
     splits = [stacked(value)[1], stacked(other)[1]]
     known = [tf.get_static_value(split) for split in splits]
     if known[0] is None or known[1] is None:
-        if _under_xla():
+        if under_xla():
             rows = arguments.coordinates(name, value.values)
             return value.with_values(
                 tf.where(tf.reduce_all(splits[0] == splits[1]), rows, math.nan)
@@ -135,7 +132,7 @@ def with_rows_of(name: str, value: Rows, other_name: str, other: Rows) -> Rows:
         # Held back, so that the kernel does not fail first, less clearly.
         with tf.control_dependencies([tf.debugging.assert_equal(*splits, message=problem)]):
             return value.with_values(tf.identity(value.values))
-    elif known[0].tolist() != known[1].tolist():
+    if known[0].tolist() != known[1].tolist():
         counts = [(split[1:] - split[:-1]).tolist() for split in known]
         raise ArgumentValueError(f"{problem}, but they have {counts[0]} and {counts[1]}.")
     return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from detops.ops import arguments, ragged
+from detops.ops import arguments, layout, ragged
 from detops.ops.arguments import ArgumentValueError, TensorLike
 
 
@@ -18,7 +18,7 @@ class Regions:
 
     def __init__(self, features: TensorLike, rois: TensorLike, data_format: str) -> None:
         self._data_format = data_format
-        self.features = arguments.feature_map(
+        self.features = layout.feature_map(
             "features", arguments.floats("features", features), data_format
         )
         given = ragged.rows("rois", rois, tf.float32)
@@ -53,7 +53,7 @@ class Regions:
         """Converts offsets, which have the leading axes of the ROIs, for the raw op."""
         dtype = arguments.real_type(self.features.dtype)
         if offsets is None:
-            return tf.constant([], dtype, [0, 0, 0, 0, 0])
+            return arguments.absent(5, dtype)
         given = ragged.rows("offsets", offsets, dtype)
         if self._is_flat:
             axes = "(rois, part rows, part columns, 2 x classes)"
@@ -66,15 +66,14 @@ class Regions:
         dense = given.values if self._is_ragged else given
         if self._is_flat or self._is_ragged:
             dense = tf.expand_dims(dense, 0)
-        if self._data_format == "channels_first":
-            dense = tf.transpose(dense, [0, 1, 3, 4, 2])
+        dense = layout.channels_last(dense, self._data_format, axis=2)
         if dense.shape[-1] == 0:
             raise ArgumentValueError(f"`offsets` must have shape {axes}, but it is {given.shape}.")
         return tf.cast(dense, dtype)
 
     def shaped_like_rois(self, pooled: tf.Tensor) -> tf.Tensor | tf.RaggedTensor:
         """Gives a raw op's result the leading axes of the ROIs, and the features' format."""
-        pooled = arguments.in_format(pooled, self._data_format, axis=2)
+        pooled = layout.in_format(pooled, self._data_format, axis=2)
         if self._is_ragged:
             return self._given.with_values(tf.squeeze(pooled, 0))
         return tf.squeeze(pooled, 0) if self._is_flat else pooled

@@ -48,7 +48,7 @@ def nms(
     boxes = arguments.coordinates("boxes", boxes, tf.float32)
     boxes = arguments.with_rank("boxes", boxes, 3, "(batch, boxes, 4)")
     if labels is None:
-        labels = tf.constant([], tf.int32, [0, 0])
+        labels = arguments.absent(2, tf.int32)
     else:
         labels = arguments.with_rank(
             "labels", arguments.indices("labels", labels), 2, "(batch, boxes)"

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from detops._library import raw_op
 from detops.ops import arguments, ragged
 from detops.ops.arguments import ArgumentValueError, TensorLike, op_function
+
+SSD_VARIANCES = (0.1, 0.1, 0.2, 0.2)
+_VARIANCE_ATTRS = ("variance_x", "variance_y", "variance_width", "variance_height")
 
 
 class Targets(NamedTuple):
@@ -42,7 +47,7 @@ def multibox_target(
     negative_mining_thresh: float = 0.5,
     minimum_negative_samples: int = 0,
     ignore_label: int = -1,
-    variances: Sequence[float] = (0.1, 0.1, 0.2, 0.2),
+    variances: Sequence[float] = SSD_VARIANCES,
 ) -> Targets:
     """Matches anchors to true boxes, mines hard negatives and encodes the boxes, as SSD does.
 
@@ -102,14 +107,14 @@ def multibox_target(
             "minimum_negative_samples", minimum_negative_samples
         ),
         ignore_label=arguments.integer("ignore_label", ignore_label),
-        **_variance_attrs(variances),
+        **dict(zip(_VARIANCE_ATTRS, check_variances(variances), strict=True)),
     )
     return Targets(*(tf.cast(x, dtype) if x.dtype.is_floating else x for x in outputs))
 
 
 def _mining_logits(logits: TensorLike | None, ratio: float, box_type: tf.DType) -> tf.Tensor:
     if not ratio > 0:
-        return tf.constant([], box_type, [0, 0, 0])
+        return arguments.absent(3, box_type)
     if logits is None:
         raise ArgumentValueError(f"`negative_mining_ratio` is {ratio}, so `logits` is needed.")
     logits = arguments.floats("logits", logits)
@@ -117,13 +122,15 @@ def _mining_logits(logits: TensorLike | None, ratio: float, box_type: tf.DType) 
     return tf.cast(logits, tf.float64) if box_type == tf.float64 else logits
 
 
-def _variance_attrs(variances: Any) -> dict[str, float]:
-    names = ("variance_x", "variance_y", "variance_width", "variance_height")
-    if not hasattr(variances, "__len__") or len(variances) != len(names):
-        raise ArgumentValueError(f"`variances` must be four numbers, but it is {variances!r}.")
-    return {
-        name: arguments.number("variances", v) for name, v in zip(names, variances, strict=True)
-    }
+def check_variances(variances: Sequence[float]) -> tuple[float, ...]:
+    """Checks four positive numbers, and returns them as Python floats."""
+    if np.shape(variances) != (4,) or not all(
+        0 < arguments.number("variances", v) < math.inf for v in variances
+    ):
+        raise ArgumentValueError(
+            f"`variances` must be four positive numbers, but it is {variances!r}."
+        )
+    return tuple(map(float, variances))
 
 
 @op_function

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from detops.portable.deform_sample import deform_sample
 from detops.portable.lattice_build import lattice_build
@@ -27,6 +28,7 @@ FORMS: dict[str, Callable[..., Any]] = {
     "LatticeBuild": lattice_build,
     "LatticeFilter": lattice_filter,
     "MeanFieldUpdate": mean_field_update,
+    "SwapAxes": lambda values: tf.transpose(values, [0, 2, 1]),
 }
 
 

@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from detops import boxes, ops
 from detops._checks import check_shapes, real_tensors
-from detops.boxes.coding import SSD_VARIANCES
 from detops.boxes.selection import best_candidates, clip_boxes, take
 from detops.ops.arguments import (
     ArgumentValueError,
@@ -17,6 +16,7 @@ from detops.ops.arguments import (
     tensor,
 )
 from detops.ops.arguments import sizes as axis_sizes
+from detops.ops.targets import SSD_VARIANCES
 
 
 @op_function

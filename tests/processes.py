@@ -6,7 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+CHECKOUT = Path(__file__).resolve().parents[1]
 
 
 def run_python(script, **environment):

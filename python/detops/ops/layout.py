@@ -1,0 +1,58 @@
+"""Between the caller's `data_format` and channels-last, which all kernels take."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from detops._library import raw_op, traced_for_cpu, under_xla
+from detops.ops import arguments
+from detops.ops.gradients import Forward, gradient_of
+
+DATA_FORMATS = ("channels_last", "channels_first")
+
+_LEAST_SWAPPED = 1 << 16
+"""Elements. Below this, the reshapes around our op cost more than it saves."""
+
+
+def feature_map(name: str, value: tf.Tensor, data_format: str) -> tf.Tensor:
+    """Checks a batch of 2-D maps and returns it channels-last."""
+    first = data_format == "channels_first"
+    axes = "(batch, channels, height, width)" if first else "(batch, height, width, channels)"
+    return channels_last(arguments.with_rank(name, value, 4, axes), data_format)
+
+
+def channels_last(value: tf.Tensor, data_format: str, axis: int = 1) -> tf.Tensor:
+    """Moves the channels to the last axis; channels-first has them at `axis`."""
+    if arguments.choice("data_format", data_format, DATA_FORMATS) == "channels_last":
+        return value
+    return _swap(value, axis, axis + 1)
+
+
+def in_format(value: tf.Tensor, data_format: str, axis: int = 1) -> tf.Tensor:
+    """Undoes `channels_last`."""
+    return value if data_format == "channels_last" else _swap(value, axis, value.shape.rank - 1)
+
+
+def _swap(value: tf.Tensor, start: int, middle: int) -> tf.Tensor:
+    """Exchanges the axes from `start` up to `middle` with those that follow them."""
+    elements = value.shape.num_elements()
+    small = elements is not None and elements < _LEAST_SWAPPED
+    if small or under_xla() or not traced_for_cpu():
+        order = [*range(start), *range(middle, value.shape.rank), *range(start, middle)]
+        return tf.transpose(value, order)
+    sizes = arguments.sizes(value, tf.int64)
+    batch, rows, cols = sizes[:start], sizes[start:middle], sizes[middle:]
+    matrices = tf.reshape(value, _shape([math.prod(part) for part in (batch, rows, cols)]))
+    return tf.reshape(raw_op("SwapAxes", values=matrices), _shape(batch + cols + rows))
+
+
+def _shape(sizes: list[Any]) -> tf.Tensor:
+    return tf.convert_to_tensor(sizes, tf.int64)
+
+
+@gradient_of("SwapAxes")
+def _swap_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]:
+    return {"values": lambda: forward.call("SwapAxes", values=grad)}
