@@ -1,5 +1,6 @@
 """OpenVINO, as one-op models compiled for latency. It has no backward passes."""
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable
@@ -122,7 +123,13 @@ def _compile(function: Callable[..., Any], data: w.Arrays) -> Callable[[], np.nd
     inputs = [data[name] for name in inspect.signature(function).parameters]
     parameters = [ops.parameter(array.shape, array.dtype) for array in inputs]
     model = ov.Model([function(*parameters).output(0)], parameters)
-    request = ov.Core().compile_model(model, "CPU", _SETTINGS).create_infer_request()
-    for index, array in enumerate(inputs):
-        request.get_input_tensor(index).data[:] = array
-    return lambda: request.infer(share_outputs=True)[0]
+    tensors = [ov.Tensor(np.ascontiguousarray(array)) for array in inputs]
+
+    @functools.cache  # In the first call, so that the model's buffers count among its memory.
+    def request() -> Any:
+        made = ov.Core().compile_model(model, "CPU", _SETTINGS).create_infer_request()
+        for index, tensor in enumerate(tensors):
+            made.set_input_tensor(index, tensor)
+        return made
+
+    return lambda: request().infer(share_outputs=True)[0]
