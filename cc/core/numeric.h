@@ -111,9 +111,5 @@ DETOPS_INLINE T Narrow(Real<T> value) {
   }
 }
 
-// The element type of a view, without const.
-template <typename V>
-using ElementOf = std::remove_const_t<typename V::Element>;
-
 }  // namespace DETOPS_BACKEND
 }  // namespace detops

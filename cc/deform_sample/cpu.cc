@@ -1,5 +1,6 @@
 #include "cc/deform_sample/op.h"
 
+#include "cc/core/by_image.h"
 #include "cc/deform_sample/geometry.h"
 #include "cc/taps/cpu.h"
 

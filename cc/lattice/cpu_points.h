@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cc/simd/exp.h"
+#include "cc/simd/rows.h"
 #include "cc/simd/transpose.h"
 
 namespace detops {

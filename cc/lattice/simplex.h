@@ -53,6 +53,7 @@ struct Embedding {
       most = Max(most, tail + k * scales[k - 1]);
       tail += scales[k - 1];
     }
+    // Rounding, the move back into the plane, a corner and a step each add up to dims + 1.
     return 1.001 * largest * Max(most, tail) + 4 * (dims + 1);
   }
 

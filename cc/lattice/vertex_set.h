@@ -10,7 +10,7 @@ inline namespace DETOPS_BACKEND {
 // coordinates, so the key of a sum is the sum of the keys.
 class Packing {
  public:
-  // For coordinates from -reach to reach.
+  // For coordinates from -reach to reach, which take the bits of `reach` and one for the sign.
   Packing(int dims, double reach) : dims_(dims), bits_(std::ilogb(reach) + 2) {}
 
   int fields() const { return FieldOf(dims_ - 1) + 1; }

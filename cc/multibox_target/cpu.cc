@@ -1,5 +1,5 @@
 // No IoU matrix is stored. Each truth searches for its best anchor, and then each block of anchors
-// for its best truths; both skip the runs of anchors that cannot matter.
+// for its best truths; both skip the groups of anchors that cannot matter.
 #include "cc/multibox_target/op.h"
 
 #include <atomic>
@@ -66,36 +66,38 @@ class ImageTargets {
     }
   }
 
-  void RaiseBid(const Boxes& truth, int64_t run, uint64_t& bid) const {
+  void RaiseBid(const Boxes& truth, int64_t group, uint64_t& bid) const {
     Vec<float> top{};
     Vec<int32_t> top_vector{};
-    for (int32_t v = 0; v < kRunVectors; ++v) {
-      const int64_t at = run * kRunVectors + v;
+    for (int32_t v = 0; v < kGroupVectors; ++v) {
+      const int64_t at = group * kGroupVectors + v;
       const Vec<float> iou = Where(claims_[at] < 0, Iou(anchors_.Vector(at), truth));
       top_vector = iou > top ? Broadcast(v) : top_vector;
       top = Max(iou, top);
     }
     if (!Any(top >= ScoreOf(bid))) return;
     for (int lane = 0; lane < kBoxLanes; ++lane) {
-      bid = Max(bid, Bid(top[lane], run * kRun + top_vector[lane] * kBoxLanes + lane));
+      bid = Max(bid, Bid(top[lane], group * kGroup + top_vector[lane] * kBoxLanes + lane));
     }
   }
 
   // Its score is kLeastClaim if no anchor will do.
   uint64_t BestFreeBid(int64_t index) const {
     const Boxes truth = Repeated(truths_[index].box);
-    // Starting with the run that promises most, the search skips nearly all others.
+    // Starting with the group that promises most, the search skips nearly all others.
     float highest = kLeastClaim;
-    int64_t first_run = -1;
+    int64_t first_group = -1;
     for (int64_t block = 0; block < anchors_.blocks(); ++block) {
       const Vec<float> bounds = anchors_.Bounds(block, truth);
       ForEachLane(bounds > highest, [&](int lane) {
-        if (bounds[lane] > highest) highest = bounds[lane], first_run = block * kBoxLanes + lane;
+        if (bounds[lane] <= highest) return;
+        highest = bounds[lane];
+        first_group = block * kBoxLanes + lane;
       });
     }
     uint64_t bid = Bid(kLeastClaim, 0);
-    if (first_run < 0) return bid;
-    RaiseBid(truth, first_run, bid);
+    if (first_group < 0) return bid;
+    RaiseBid(truth, first_group, bid);
     for (int64_t block = 0; block < anchors_.blocks(); ++block) {
       ForEachLane(anchors_.Bounds(block, truth) >= ScoreOf(bid),
                   [&](int lane) { RaiseBid(truth, block * kBoxLanes + lane, bid); });
@@ -129,8 +131,8 @@ class ImageTargets {
     for (const Truth& own : truths_) {
       const Boxes truth = Repeated(own.box);
       const Vec<int32_t> row = Broadcast(own.row);
-      ForEachLane(anchors_.Bounds(block, truth) >= least, [&](int run) {
-        for (int64_t v = run * kRunVectors; v < (run + 1) * kRunVectors; ++v) {
+      ForEachLane(anchors_.Bounds(block, truth) >= least, [&](int group) {
+        for (int64_t v = group * kGroupVectors; v < (group + 1) * kGroupVectors; ++v) {
           const Vec<float> iou = Iou(boxes[v], truth);
           nearest.rows[v] = iou > nearest.ious[v] ? row : nearest.rows[v];
           nearest.ious[v] = Max(iou, nearest.ious[v]);

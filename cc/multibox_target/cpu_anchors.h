@@ -1,5 +1,5 @@
 // Anchors on the CPU. Those that follow each other mostly lie together and are of like size, so one
-// bound on the IoU lets a truth skip a whole run of them.
+// bound on the IoU lets a truth skip a whole group of them.
 #pragma once
 
 #include "cc/boxes/cpu.h"
@@ -7,8 +7,8 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-// A block has a run for each lane.
-constexpr int64_t kRun = 64, kRunVectors = kRun / kBoxLanes, kBlock = kRun * kBoxLanes;
+// A block has a group for each lane.
+constexpr int64_t kGroup = 64, kGroupVectors = kGroup / kBoxLanes, kBlock = kGroup * kBoxLanes;
 
 class Anchors {
  public:
@@ -24,19 +24,19 @@ class Anchors {
         }
         SetLane(boxes_[anchor / kBoxLanes], anchor % kBoxLanes, box);
       }
-      for (int64_t run = begin * kBoxLanes; run < end * kBoxLanes; ++run) Outline(run);
+      for (int64_t group = begin * kBoxLanes; group < end * kBoxLanes; ++group) Outline(group);
     });
   }
 
   int64_t blocks() const { return blocks_; }
   DETOPS_INLINE const Boxes& Vector(int64_t index) const { return boxes_[index]; }
 
-  // No anchor of each run of the block has a greater IoU with `truth`.
+  // No anchor of each group of the block has a greater IoU with `truth`.
   DETOPS_INLINE Vec<float> Bounds(int64_t block, const Boxes& truth) const {
     constexpr float kRoomForRounding = 1.0001f;
-    const Outlines& runs = outlines_[block];
-    const Vec<float> shared = Min(Intersection(runs.hull, truth), runs.most_area);
-    const Vec<float> joint = truth.area() + Max(runs.least_area - shared, Vec<float>{});
+    const Outlines& groups = outlines_[block];
+    const Vec<float> shared = Min(Intersection(groups.hull, truth), groups.most_area);
+    const Vec<float> joint = truth.area() + Max(groups.least_area - shared, Vec<float>{});
     return Max(kRoomForRounding * (shared / joint), Vec<float>{});
   }
 
@@ -46,24 +46,24 @@ class Anchors {
     Vec<float> least_area, most_area;
   };
 
-  void Outline(int64_t run) const {
-    Boxes hull = Vector(run * kRunVectors);
+  void Outline(int64_t group) const {
+    Boxes hull = Vector(group * kGroupVectors);
     Vec<float> least = Broadcast(INFINITY), most{};
-    for (int64_t v = run * kRunVectors; v < (run + 1) * kRunVectors; ++v) {
+    for (int64_t v = group * kGroupVectors; v < (group + 1) * kGroupVectors; ++v) {
       const Boxes& boxes = Vector(v);
       hull = {Min(boxes.x1, hull.x1), Min(boxes.y1, hull.y1), Max(boxes.x2, hull.x2),
               Max(boxes.y2, hull.y2)};
       least = Min(boxes.area(), least);
       most = Max(boxes.area(), most);
     }
-    Outlines& runs = outlines_[run / kBoxLanes];
-    const int64_t lane = run % kBoxLanes;
-    runs.hull.x1[lane] = AcrossLanes(hull.x1, Smaller())[0];
-    runs.hull.y1[lane] = AcrossLanes(hull.y1, Smaller())[0];
-    runs.hull.x2[lane] = AcrossLanes(hull.x2, Larger())[0];
-    runs.hull.y2[lane] = AcrossLanes(hull.y2, Larger())[0];
-    runs.least_area[lane] = AcrossLanes(least, Smaller())[0];
-    runs.most_area[lane] = AcrossLanes(most, Larger())[0];
+    Outlines& groups = outlines_[group / kBoxLanes];
+    const int64_t lane = group % kBoxLanes;
+    groups.hull.x1[lane] = AcrossLanes(hull.x1, Smaller())[0];
+    groups.hull.y1[lane] = AcrossLanes(hull.y1, Smaller())[0];
+    groups.hull.x2[lane] = AcrossLanes(hull.x2, Larger())[0];
+    groups.hull.y2[lane] = AcrossLanes(hull.y2, Larger())[0];
+    groups.least_area[lane] = AcrossLanes(least, Smaller())[0];
+    groups.most_area[lane] = AcrossLanes(most, Larger())[0];
   }
 
   const int64_t blocks_;

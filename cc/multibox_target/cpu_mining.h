@@ -5,6 +5,7 @@
 #include "cc/simd/exp.h"  // first: the templates of box.h must see its Min and Max
 
 #include "cc/multibox_target/rules.h"
+#include "cc/simd/rows.h"
 #include "cc/simd/transpose.h"
 
 namespace detops {

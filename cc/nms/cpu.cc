@@ -1,7 +1,7 @@
 #include "cc/nms/op.h"
 
 #include "cc/boxes/cpu.h"
-#include "cc/nms/ranking.h"
+#include "cc/nms/cpu_ranking.h"
 
 namespace detops {
 namespace {
@@ -73,52 +73,6 @@ class KeptBySize {
 
   std::vector<KeptBoxes> sizes_{kSizes};
   int least_ = kSizes, most_ = 0;
-};
-
-// One pass deals the boxes into buckets by score. Those are sorted only as they are reached.
-template <typename T>
-class Ranking {
- public:
-  Ranking(const Nms& op, const Nms::Args<T>& args, int64_t first) : entries_(args.boxes.shape[1]) {
-    const auto boxes = static_cast<int32_t>(args.boxes.shape[1]);
-    const Buffer<Entry> unsorted(boxes);
-    RankKey<T> least = kDropped<T>, most = 0;
-    for (int32_t index = 0; index < boxes; ++index) {
-      const RankKey<T> key = Rank(args, op.score_threshold, first + index);
-      if (key == kDropped<T>) continue;
-      unsorted[count_++] = Entry{key} << 32 | static_cast<uint32_t>(index);
-      least = Min(least, key);
-      most = Max(most, key);
-    }
-    if (count_ == 0) return;
-
-    int shift = 0;
-    while ((most - least) >> shift > static_cast<RankKey<T>>(count_)) ++shift;
-    const auto bucket_of = [=](Entry entry) {
-      return (static_cast<RankKey<T>>(entry >> 32) - least) >> shift;
-    };
-    ends_.resize(count_ + 2);
-    for (int32_t n = 0; n < count_; ++n) ++ends_[bucket_of(unsorted[n]) + 1];
-    std::partial_sum(ends_.begin(), ends_.end(), ends_.begin());
-    for (int32_t n = 0; n < count_; ++n) entries_[ends_[bucket_of(unsorted[n])]++] = unsorted[n];
-  }
-
-  int64_t count() const { return count_; }
-  int32_t operator[](int64_t place) const { return static_cast<int32_t>(entries_[place]); }
-
-  void SortUpTo(int64_t end) {
-    for (; sorted_ < end; sorted_ = ends_[bucket_++]) {
-      std::sort(entries_.data() + sorted_, entries_.data() + ends_[bucket_]);
-    }
-  }
-
- private:
-  // The key, then the index.
-  using Entry = std::conditional_t<sizeof(T) == 8, unsigned __int128, uint64_t>;
-
-  const Buffer<Entry> entries_;
-  std::vector<int32_t> ends_;  // of the buckets
-  int32_t count_ = 0, sorted_ = 0, bucket_ = 0;
 };
 
 template <typename T>

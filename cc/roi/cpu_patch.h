@@ -4,22 +4,50 @@
 #pragma once
 
 #include "cc/roi/cpu_tour.h"
-#include "cc/simd/strip.h"
+#include "cc/simd/rows.h"
 #include "cc/taps/taps.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
 constexpr int64_t kMaxPatchCells = 1024, kPatchVectors = kMaxPatchCells * kMaxStripVectors;
-// Below this, a cell takes longer to list than to read.
-constexpr int64_t kWideChannels = 64;
+constexpr int64_t kMaxPatchReads = 1 << 17;
 
 // Whether a map, or a part of one, is read often enough to be worth copying.
 DETOPS_INLINE bool IsCrowded(double reads, int64_t cells) { return reads > 6.0 * cells; }
 
-template <typename S>
-bool SuitsPatch(const Cluster<S>& cluster) {
-  return cluster.cells() <= kMaxPatchCells && IsCrowded(cluster.reads, cluster.cells());
+DETOPS_INLINE Order OrderWithoutPatches(int64_t depth) {
+  return depth >= 64 ? Order::kByPlace : Order::kAsListed;
+}
+
+// kByShape stands for patches.
+DETOPS_INLINE Order BestOrder(int64_t depth, double reads, int64_t cells) {
+  const Order order = OrderWithoutPatches(depth);
+  return order == Order::kByPlace && IsCrowded(reads, cells) ? Order::kByShape : order;
+}
+
+// Shares the tour among workers, which make() returns. Each bin goes to FromPatch(cluster) or to
+// FromMap(first visit, end); which of them does not depend on the threads.
+template <typename S, typename Make>
+void Walk(const Cpu& cpu, const Tour<S>& tour, int64_t cost_per_bin, Make make) {
+  if (tour.order() != Order::kByShape) {
+    return cpu.ForRanges(tour.size(), cost_per_bin, [&](int64_t begin, int64_t end) {
+      make().FromMap(&tour[begin], &tour[end]);
+    });
+  }
+  const int64_t cost = cost_per_bin * CeilDiv(tour.size(), tour.clusters());
+  cpu.ForRanges(tour.clusters(), cost, [&](int64_t begin, int64_t end) {
+    auto worker = make();
+    for (int64_t n = begin; n < end; ++n) {
+      const Cluster<S> cluster = tour.ClusterAt(n);
+      if (cluster.cells() <= kMaxPatchCells && cluster.reads <= kMaxPatchReads &&
+          IsCrowded(cluster.reads, cluster.cells())) {
+        worker.FromPatch(cluster);
+      } else {
+        worker.FromMap(cluster.first, cluster.last);
+      }
+    }
+  });
 }
 
 template <typename S>

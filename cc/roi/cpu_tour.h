@@ -24,7 +24,7 @@ struct Visit {
   DETOPS_INLINE int64_t reads() const { return int64_t{ys->size} * xs->size; }
 };
 
-// The bins that start in one block, and the rectangle around what they read.
+// Bins that start in one block, and the rectangle around what they read.
 template <typename S>
 struct Cluster {
   const Visit<S>*first, *last;
@@ -50,9 +50,9 @@ class Tour {
   // `ys` and have the sides that follow each other from `xs`. It may be called twice.
   template <typename List>
   Tour(int64_t count, int64_t height, int64_t width, Order order, List list)
-      : size_(count), visits_(count) {
+      : size_(count), order_(order), visits_(count) {
     if (order != Order::kAsListed) {
-      Sort(height, width, order, list);
+      Sort(height, width, list);
       return;
     }
     Visit<S>* next = visits_.data();
@@ -64,37 +64,41 @@ class Tour {
   int64_t size() const { return size_; }
   const Visit<S>& operator[](int64_t n) const { return visits_[n]; }
 
-  // Calls use(cluster) for the visits in `range`.
-  template <typename Use>
-  void ForEachCluster(Range range, Use use) const {
-    const Visit<S>*visit = visits_.data() + range.begin, *end = visits_.data() + range.end;
-    while (visit < end) {
-      Cluster<S> cluster = {visit, visit, {INT32_MAX, 0}, {INT32_MAX, 0}, 0};
-      for (const int64_t block = BlockOf(*visit); visit < end && BlockOf(*visit) == block;
-           ++visit) {
-        if (visit->reads() == 0) continue;
-        cluster.ys = Around(cluster.ys, *visit->ys);
-        cluster.xs = Around(cluster.xs, *visit->xs);
-        cluster.reads += visit->reads();
-      }
-      cluster.last = visit;
-      if (cluster.reads == 0) cluster.ys = cluster.xs = {0, 0};
-      use(cluster);
+  Order order() const { return order_; }
+
+  // None if the bins are as listed.
+  int64_t clusters() const { return static_cast<int64_t>(cluster_starts_.size()) - 1; }
+
+  Cluster<S> ClusterAt(int64_t n) const {
+    Cluster<S> cluster = {&visits_[cluster_starts_[n]],
+                          &visits_[cluster_starts_[n + 1]],
+                          {INT32_MAX, 0},
+                          {INT32_MAX, 0},
+                          0};
+    for (const Visit<S>& visit : cluster) {
+      if (visit.reads() == 0) continue;
+      cluster.ys = Around(cluster.ys, *visit.ys);
+      cluster.xs = Around(cluster.xs, *visit.xs);
+      cluster.reads += visit.reads();
     }
+    if (cluster.reads == 0) cluster.ys = cluster.xs = {0, 0};
+    return cluster;
   }
 
  private:
   static constexpr int32_t kBlockBits = 3, kBlock = 1 << kBlockBits;
-  static constexpr int64_t kKeysPerBlock = kBlock * kBlock, kBinsPerKey = 2;
+  static constexpr int64_t kKeysPerBlock = kBlock * kBlock, kMostClusterBins = 1024;
 
-  // A counting sort, with blocks large enough that there are fewer keys than bins.
+  // A counting sort. Its key runs down one column of blocks after another, so that the rows in use
+  // fit in the cache. Where there are few bins, a place is a square of 2^shift cells a side.
   template <typename List>
-  void Sort(int64_t height, int64_t width, Order order, List list) {
-    while ((height >> shift_) * (width >> shift_) * kBinsPerKey > size_) ++shift_;
-    block_rows_ = BlockOf(height) + 1;
-    std::vector<int64_t> starts(block_rows_ * (BlockOf(width) + 1) * kKeysPerBlock + 1);
+  void Sort(int64_t height, int64_t width, List list) {
+    int shift = 0;
+    while (((height >> shift) + 1) * ((width >> shift) + 1) > size_ / 2 + 1) ++shift;
+    const int64_t rows = (height >> shift) / kBlock + 1, cols = (width >> shift) / kBlock + 1;
+    std::vector<int64_t> starts(rows * cols * kKeysPerBlock + 1);
     const auto for_each_bin = [&](auto use) {
-      list([=, shift = shift_, rows = block_rows_](const S* ys, const S* xs, int64_t n) {
+      list([=, order = order_](const S* ys, const S* xs, int64_t n) {
         const auto key_of = [=](const Side& side, int64_t block_step, int step) {
           const int32_t place = side.begin >> shift;
           const int32_t within = order == Order::kByPlace ? place : Min(side.size, kBlock - 1);
@@ -108,6 +112,9 @@ class Tour {
     };
     for_each_bin([sizes = &starts[1]](Visit<S>, int64_t key) { ++sizes[key]; });
     std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    for (int64_t block = 0; block < rows * cols; ++block) {
+      AddClusters({starts[block * kKeysPerBlock], starts[(block + 1) * kKeysPerBlock]});
+    }
     for_each_bin([next = starts.data(), visits = visits_.data()](Visit<S> visit, int64_t key) {
       visits[next[key]++] = visit;
     });
@@ -117,15 +124,17 @@ class Tour {
     return {Min<int64_t>(range.begin, side.begin), Max<int64_t>(range.end, side.end)};
   }
 
-  DETOPS_INLINE int64_t BlockOf(int64_t cell) const { return cell >> (shift_ + kBlockBits); }
-  // Down one column of blocks after another, so that the rows in use fit in the cache.
-  DETOPS_INLINE int64_t BlockOf(const Visit<S>& visit) const {
-    return BlockOf(visit.xs->begin) * block_rows_ + BlockOf(visit.ys->begin);
+  void AddClusters(Range block) {
+    const int64_t count = CeilDiv(block.size(), kMostClusterBins);
+    for (int64_t n = count - 1; n >= 0; --n) {
+      cluster_starts_.push_back(block.end - block.size() / count * n);
+    }
   }
 
-  int64_t size_, block_rows_ = 0;
-  int shift_ = 0;
+  int64_t size_;
+  Order order_;
   Buffer<Visit<S>> visits_;
+  std::vector<int64_t> cluster_starts_ = {0};
 };
 
 }  // namespace DETOPS_BACKEND

@@ -1,22 +1,20 @@
 #include "cc/roi_max_pool/op.h"
 
+#include "cc/roi_max_pool/cpu_maxima.h"
 #include "cc/roi_max_pool/cpu_runs.h"
 #include "cc/roi_max_pool/cpu_windows.h"
 
 namespace detops {
 namespace {
 
-// Zeroes the padding ROIs, and calls pool(plane, windows, tour, range of it) for all the others.
+// Zeroes the padding ROIs, and calls pool(cpu, plane, tour) for the others of each image.
 template <typename T, typename Pool>
 void PoolImages(const Cpu& cpu, const MaxPoolBatch& batch, const Out<T, 5>& pooled, Pool pool) {
   const int64_t roi_size = batch.rows * batch.cols * batch.channels;
   for (int64_t roi : batch.rois_of[-1]) std::fill_n(&pooled[roi * roi_size], roi_size, T{});
   cpu.ForParts(batch.images, batch.cost_per_image(), [&](const Cpu& inner, int64_t image) {
     const Windows windows(batch, image);
-    const Tour<Side> tour = windows.Sorted();
-    inner.ForRanges(tour.size(), batch.cost_per_bin(), [&](int64_t begin, int64_t end) {
-      pool(batch.PlaneOf(image), windows, tour, Range{begin, end});
-    });
+    pool(inner, batch.PlaneOf(image), windows.Sorted());
   });
 }
 
@@ -30,6 +28,10 @@ class Pooler {
         pooled_(pooled, plane.stride),
         patch_(features, plane, plane.stride) {}
 
+  void FromMap(const Visit<Side>* visit, const Visit<Side>* end) const {
+    FromMap(visit, end, {0, plane_.stride});
+  }
+
   void FromMap(const Visit<Side>* visit, const Visit<Side>* end, Range channels) const {
     for (; visit < end; ++visit) {
       const Window window(plane_, *visit);
@@ -41,7 +43,8 @@ class Pooler {
     }
   }
 
-  void FromPatch(const Cluster<Side>& cluster, Vec<R>* runs) {
+  void FromPatch(const Cluster<Side>& cluster) {
+    Vec<R>* runs = runs_.data();
     ListRuns(cluster, patch_);
     ForEachStrip<R>({0, plane_.stride}, [&](auto strip) {
       Vec<IntLike<R>> has_nan{};
@@ -78,47 +81,43 @@ class Pooler {
   const Plane plane_;
   const Writer<T> pooled_;
   Patch<T, int32_t> patch_;
+  const Buffer<Vec<R>> runs_{kRunVectors};
 };
 
 template <typename T>
 void Run(const Cpu& cpu, const RoiMaxPool& op, const RoiMaxPool::Args<T>& args) {
+  const MaxPoolBatch batch(op, args);
   const Reader<T> features(args.features);
-  const auto pool = [&](Plane plane, const Windows& windows, const Tour<Side>& tour, Range range) {
-    Pooler<T> pooler(features, plane, args.pooled);
-    const Range channels = {0, plane.stride};
-    if (!windows.suit_patches()) {
-      return pooler.FromMap(&tour[range.begin], &tour[range.end], channels);
+  PoolImages(cpu, batch, args.pooled, [&](const Cpu& inner, Plane plane, const Tour<Side>& tour) {
+    Walk(inner, tour, batch.cost_per_bin(),
+         [&] { return Pooler<T>(features, plane, args.pooled); });
+  });
+}
+
+template <typename T>
+void SelectBin(const Reader<T>& features, Plane plane, const Visit<Side>& visit,
+               const RoiMaxPoolSelect::Args<T>& args) {
+  constexpr int64_t kStep = kLanes<Real<T>>;
+  const int64_t channels = plane.stride;
+  T* row = args.pooled.data + visit.index() * channels;
+  if (visit.reads() == 0) return std::fill(row, row + channels, T{});
+  for (int64_t first = 0; first < channels; first += kStep) {
+    const auto cells = Argmax(features, Window(plane, visit), first).cells;
+    for (int64_t c = first; c < Min(first + kStep, channels); ++c) {
+      row[c] = args.values[plane.At(0, cells[c - first]) + c];
     }
-    const Buffer<Vec<Real<T>>> runs(kRunVectors);
-    tour.ForEachCluster(range, [&](const Cluster<Side>& cluster) {
-      if (SuitsPatch(cluster)) return pooler.FromPatch(cluster, runs.data());
-      pooler.FromMap(cluster.first, cluster.last, channels);
-    });
-  };
-  PoolImages(cpu, MaxPoolBatch(op, args), args.pooled, pool);
+  }
 }
 
 template <typename T>
 void Run(const Cpu& cpu, const RoiMaxPoolSelect& op, const RoiMaxPoolSelect::Args<T>& args) {
-  constexpr int64_t kStep = kLanes<Real<T>>;
+  const MaxPoolBatch batch(op, args);
   const Reader<T> features(args.features);
-  const auto select = [&](Plane plane, const Windows&, const Tour<Side>& tour, Range range) {
-    const int64_t channels = plane.stride;
-    for (int64_t n = range.begin; n < range.end; ++n) {
-      T* row = args.pooled.data + tour[n].index() * channels;
-      if (tour[n].reads() == 0) {
-        std::fill_n(row, channels, T{});
-        continue;
-      }
-      for (int64_t first = 0; first < channels; first += kStep) {
-        const auto cells = Argmax(features, Window(plane, tour[n]), first).cells;
-        for (int64_t c = first; c < Min(first + kStep, channels); ++c) {
-          row[c] = args.values[plane.At(0, cells[c - first]) + c];
-        }
-      }
-    }
-  };
-  PoolImages(cpu, MaxPoolBatch(op, args), args.pooled, select);
+  PoolImages(cpu, batch, args.pooled, [&](const Cpu& inner, Plane plane, const Tour<Side>& tour) {
+    inner.ForRanges(tour.size(), batch.cost_per_bin(), [&](int64_t begin, int64_t end) {
+      for (int64_t n = begin; n < end; ++n) SelectBin(features, plane, tour[n], args);
+    });
+  });
 }
 
 }  // namespace

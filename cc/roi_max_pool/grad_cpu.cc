@@ -1,7 +1,9 @@
 #include "cc/roi_max_pool/op.h"
 
+#include "cc/roi_max_pool/cpu_maxima.h"
 #include "cc/roi_max_pool/cpu_runs.h"
 #include "cc/roi_max_pool/cpu_windows.h"
+#include "cc/simd/tiles.h"
 
 namespace detops {
 namespace {
@@ -50,21 +52,6 @@ DETOPS_INLINE void AddAtMaxima(const Tile<R>& tile, const Reader<T>& features, c
   }
 }
 
-template <typename T, typename R>
-void AddFromMap(const Tile<R>& tile, const Reader<T>& features, Plane plane,
-                const Visit<Side>* visit, const Visit<Side>* end, const Reader<T>& grad) {
-  for (; visit < end; ++visit) {
-    const Window window(plane, *visit);
-    if (!tile.Meets(window.ys) || visit->reads() == 0) continue;
-    const Visit<Side>& later = visit[Min<int64_t>(2, end - visit - 1)];
-    // Four vectors each of maxima, gradients and values fill the registers.
-    ForEachStrip<R, 4>(tile.channels, [&](auto strip) DETOPS_INLINED {
-      grad.Prefetch(later.index() * plane.stride, strip);
-      AddAtMaxima(tile, features, window, strip, grad, visit->index() * plane.stride);
-    });
-  }
-}
-
 // Integers in the order of the values, with NaN on top. Equal values have equal ranks.
 template <typename R, typename I = IntLike<R>>
 DETOPS_INLINE Vec<I> RankOf(Vec<R> values) {
@@ -73,32 +60,52 @@ DETOPS_INLINE Vec<I> RankOf(Vec<R> values) {
   return values != values ? Broadcast(kTop) : bits ^ ((bits < 0) & kTop);
 }
 
-// Each bin's gradient goes to the first run that holds its maximum. Each run then hands its sum to
-// one of its halves, down to the cells.
+// Adds the gradients of one image's bins to a tile.
 template <typename T, typename R = Real<T>, typename I = IntLike<R>>
-class PatchSums {
+class Router {
  public:
-  PatchSums(const Reader<T>& features, Plane plane, const Reader<T>& grad)
-      : grad_(grad), patch_(features, plane, plane.stride) {}
+  Router(const Tile<R>& tile, const Reader<T>& features, Plane plane, const Reader<T>& grad)
+      : tile_(tile),
+        features_(features),
+        plane_(plane),
+        grad_(grad),
+        patch_(features, plane, plane.stride) {}
 
-  void AddTo(const Tile<R>& tile, const Cluster<Side>& cluster) {
+  void FromMap(const Visit<Side>* visit, const Visit<Side>* end) const {
+    for (; visit < end; ++visit) {
+      const Window window(plane_, *visit);
+      if (!tile_.Meets(window.ys) || visit->reads() == 0) continue;
+      const Visit<Side>& later = visit[Min<int64_t>(2, end - visit - 1)];
+      ForEachStrip<R, kHalfStrip>(tile_.channels, [&](auto strip) DETOPS_INLINED {
+        grad_.Prefetch(later.index() * plane_.stride, strip);
+        AddAtMaxima(tile_, features_, window, strip, grad_, visit->index() * plane_.stride);
+      });
+    }
+  }
+
+  // Each bin's gradient goes to the first run that holds its maximum. Each run then hands its sum
+  // to one of its halves, down to the cells.
+  void FromPatch(const Cluster<Side>& cluster) {
+    if (!tile_.Meets(cluster.ys)) return;
     ListRuns(cluster, patch_);
-    ForEachStrip<R>(tile.channels, [&](auto strip) {
+    ForEachStrip<R>(tile_.channels, [&](auto strip) {
       constexpr int kVectors = strip.kVectors;
       patch_.Copy(strip, ranks_.data(), [&](Vec<R> values) { return RankOf<R>(values); });
       FindRunMaxima<kVectors>(ranks_.data(), cluster.cells());
       std::memset(sums_.data(), 0, kRunLevels * cluster.cells() * kVectors * sizeof(Vec<R>));
       AddToRuns(strip);
       HandDown<kVectors>(cluster.cells());
-      AddCells(tile, cluster, strip);
+      AddCells(tile_, cluster, strip);
     });
   }
 
  private:
+  // This many vectors each of maxima, gradients and values fill the registers.
+  static constexpr int kHalfStrip = 4;
+
   template <int kVectors>
   [[gnu::noinline]] void AddToRuns(Channels<kVectors> strip) const {
-    // Four vectors each of maxima, gradients and values fill the registers.
-    constexpr int kPart = Min(kVectors, 4);
+    constexpr int kPart = Min(kVectors, kHalfStrip);
     const Vec<I>* const ranks = ranks_.data();
     Vec<R>* const sums = sums_.data();
     patch_.ForEachBin(
@@ -146,6 +153,9 @@ class PatchSums {
     }
   }
 
+  const Tile<R> tile_;
+  const Reader<T>& features_;
+  const Plane plane_;
   const Reader<T>& grad_;
   const Buffer<Vec<I>> ranks_{kRunVectors};
   const Buffer<Vec<R>> sums_{kRunVectors};
@@ -161,19 +171,12 @@ void Run(const Cpu& cpu, const RoiMaxPoolGrad& op, const RoiMaxPoolGrad::Args<T>
     const Tour<Side> tour = windows.Sorted();
     const Plane plane = batch.PlaneOf(image);
     const auto add_terms = [&](const Tile<Real<T>>& tile) {
-      if (!windows.suit_patches())
-        return AddFromMap(tile, features, plane, &tour[0], &tour[tour.size()], grad);
-      PatchSums<T> patch(features, plane, grad);
-      tour.ForEachCluster({0, tour.size()}, [&](const Cluster<Side>& cluster) {
-        if (!tile.Meets(cluster.ys)) return;
-        if (SuitsPatch(cluster)) return patch.AddTo(tile, cluster);
-        AddFromMap(tile, features, plane, cluster.first, cluster.last, grad);
-      });
+      Walk(inner.For(0), tour, 0, [&] { return Router<T>(tile, features, plane, grad); });
     };
     const MapToSum<T> map = {args.features_grad.data + plane.origin, batch.height, batch.width,
                              batch.channels};
     // Two bands would both work out a patch that lies across their border.
-    const Cut cut = windows.suit_patches() ? Cut::kChannels : Cut::kRows;
+    const Cut cut = tour.order() == Order::kByShape ? Cut::kChannels : Cut::kRows;
     SumTiles(inner, map, {0, batch.channels}, cut, add_terms);
   });
 }

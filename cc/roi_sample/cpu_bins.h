@@ -33,7 +33,7 @@ class TapList {
 
   DETOPS_INLINE void Merge(const Tap<R>& low, const Tap<R>& high) {
     end_[0] = end_[1] = {};
-    end_ += Min(high.cell - top_, 2);
+    end_ += Min(high.cell - top_, 2);  // the sample's cells that are new
     top_ = high.cell;
     end_[-2] = {low.cell, end_[-2].weight + low.weight, end_[-2].slope + low.slope};
     end_[-1] = {high.cell, end_[-1].weight + high.weight, end_[-1].slope + high.slope};
@@ -103,6 +103,12 @@ class PlaneBins {
             offset_class_};
   }
 
+  DETOPS_INLINE void FetchShareOfPlane(int64_t n) const {
+    for (int64_t line = n * lines_per_roi_; line < (n + 1) * lines_per_roi_; ++line) {
+      __builtin_prefetch(memory_ + line * kCacheLine, 0, 2);
+    }
+  }
+
   // With offsets, each bin has its own two sides. Without, a row of bins shares one and so does a
   // column. Returns the taps that the sides point to.
   std::vector<Tap<R>> FindSides(Range range) const {
@@ -120,9 +126,7 @@ class PlaneBins {
                                  : int64_t{bin.col} * geometry.classes;
     };
     for (int64_t n = range.begin; n < range.end; ++n) {
-      for (int64_t line = n * lines_per_roi_; line < (n + 1) * lines_per_roi_; ++line) {
-        __builtin_prefetch(memory_ + line * kCacheLine, 0, 2);
-      }
+      FetchShareOfPlane(n);
       if (geometry.offsets) {
         for (int64_t row = 0; row < rows_.size(); ++row) {
           for (int64_t col = 0; col < cols_.size(); ++col) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cc/roi_sample/geometry.h"
+#include "cc/simd/rows.h"
 #include "cc/simd/transpose.h"
 
 namespace detops {

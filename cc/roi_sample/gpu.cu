@@ -106,7 +106,7 @@ Bins<R> FindTaps(const Gpu& gpu, const RoiSampleAttrs& op, const Args& args) {
 }
 
 // Calls move(offset in the map, offset in the planes, pack) for each pack of each cell of each
-// plane. Neighbouring threads take neighbouring planes, and so neighbouring channels of the map.
+// plane.
 template <typename R, typename Move>
 void ForEachPlanePack(const Gpu& gpu, const SampleGeometry<R>& g, Move move) {
   const int64_t packs = CeilDiv(g.depth, kPack);

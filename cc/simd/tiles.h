@@ -2,7 +2,7 @@
 // visits all terms in their own order, so the bits do not depend on how the map was cut.
 #pragma once
 
-#include "cc/simd/strip.h"
+#include "cc/simd/rows.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
@@ -85,21 +85,6 @@ void SumTiles(const Cpu& cpu, const MapToSum<T>& map, Range channels, Cut cut, A
             {first, Min(first + share, channels.end)}, in_place, add_terms);
   });
 }
-
-// The numbers of the items (ROIs, pixels) of each image, in order.
-class ItemsByImage {
- public:
-  // image_of(item) is -1 for an item that belongs to none.
-  template <typename ImageOf>
-  ItemsByImage(int64_t batch, int64_t count, ImageOf image_of) : items_(batch + 1) {
-    for (int64_t item = 0; item < count; ++item) items_[image_of(item) + 1].push_back(item);
-  }
-
-  const std::vector<int64_t>& operator[](int64_t image) const { return items_[image + 1]; }
-
- private:
-  std::vector<std::vector<int64_t>> items_;
-};
 
 }  // namespace DETOPS_BACKEND
 }  // namespace detops

@@ -1,12 +1,13 @@
 #include "cc/swap_axes/op.h"
 
+#include "cc/simd/rows.h"
 #include "cc/simd/transpose.h"
 
 namespace detops {
 namespace {
 
 // A tile is turned in the cache, and then written out in runs.
-constexpr int64_t kTileSize = 16384, kMostTileRows = 1024;
+constexpr int64_t kTileSize = 32768, kMostTileRows = 1024;
 
 // Writes the `rows` by `cols` that start at `first` to `tile`, as `cols` by `rows`.
 template <typename T, typename R>
@@ -36,7 +37,7 @@ void Run(const Cpu& cpu, const SwapAxes&, const SwapAxes::Args<T>& args) {
   const Reader<T> values(args.values);
   const int64_t rows = args.values.shape[1], cols = args.values.shape[2];
   const int64_t tile_rows = Min(rows, kMostTileRows);
-  const int64_t tile_cols = RoundUp(Min(cols, CeilDiv(2 * kTileSize, tile_rows)), kLanes<R>);
+  const int64_t tile_cols = RoundUp(Min(cols, CeilDiv(kTileSize, tile_rows)), kLanes<R>);
   const int64_t down = CeilDiv(rows, tile_rows), across = CeilDiv(cols, tile_cols);
 
   const auto turn_tiles = [&](int64_t begin, int64_t end) {

@@ -17,6 +17,7 @@ struct SwapAxes : OpBase {
   };
 
   const char* Function() const { return "data_format"; }
+  static std::vector<PaddedAxis> PaddedAxes() { return {{"values", 0}, {"swapped", 0}}; }
 
   void Infer(Args<float>& args) const {
     args.swapped.shape = {args.values.shape[0], args.values.shape[2], args.values.shape[1]};

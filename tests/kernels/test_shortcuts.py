@@ -56,6 +56,16 @@ def test_a_roi_has_the_same_bits_alone_as_in_a_crowd(kernels, name):
     assert_same_bits(kernels.forward(call)[:1], kernels.forward(alone))
 
 
+@pytest.mark.parametrize("name", samples.PATCHED)
+def test_threads_do_not_choose_between_patch_and_map(kernels, name):
+    # The two paths can leave different signs on a NaN.
+    call = samples.PATCHED[name].with_entry("features", np.s_[:, ::2, ::3], np.inf)
+    call = call.with_entry("features", np.s_[:, 1::2, ::3], -np.inf)
+    call = call.with_entry("features", np.s_[:, :, 1::3], np.nan).astype(np.float16)
+    one, many = (Kernels(kernels.backend, threads=n).forward(call) for n in (1, 16))
+    assert_same_bits(one, many)
+
+
 def _on_a_grid(**options):
     """Anchors in their usual order, in eighths so that IoUs tie. Every truth comes twice."""
     cells = itertools.product([1, 2, 4, 12], range(24), range(24), [(1, 1), (2, 1)])

@@ -1,0 +1,131 @@
+// Reading and writing a tensor's rows of channels by whole vectors.
+#pragma once
+
+#include "cc/simd/strip.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+
+// A strip that is still in memory. Loading each vector where it is used leaves registers for sums.
+template <typename T>
+struct StripAt {
+  const T* first;
+
+  DETOPS_INLINE Vec<Real<T>> operator[](int index) const {
+    return Load(first + index * kLanes<Real<T>>);
+  }
+};
+
+// Reads whole vectors from a tensor whatever its channel count. Lanes past the wanted channels
+// hold the elements that follow; near the tensor's end they come from a padded copy.
+template <typename T>
+class Reader {
+ public:
+  Reader(const T* data, int64_t size) : data_(data), direct_(Max<int64_t>(size - kReach, 0)) {
+    std::copy(data + direct_, data + size, tail_);
+  }
+  template <int kRank>
+  explicit Reader(const In<T, kRank>& view) : Reader(view.data, view.size()) {}
+
+  DETOPS_INLINE Vec<Real<T>> Vector(int64_t offset) const { return Load(At(offset)); }
+
+  // Whether a strip at `offset`, and so any before it, can be read where it lies.
+  DETOPS_INLINE bool IsDirect(int64_t offset) const { return offset < direct_; }
+
+  template <int kVectors>
+  DETOPS_INLINE StripAt<T> Direct(int64_t row, Channels<kVectors> channels) const {
+    return {data_ + row + channels.first};
+  }
+
+  template <int kVectors>
+  DETOPS_INLINE Strip<Real<T>, kVectors> Read(int64_t row, Channels<kVectors> channels) const {
+    const StripAt<T> source = {At(row + channels.first)};
+    Strip<Real<T>, kVectors> strip;
+    for (int v = 0; v < kVectors; ++v) strip[v] = source[v];
+    return strip;
+  }
+
+  // For jumps that the hardware does not foresee. `row` may be past the end.
+  DETOPS_INLINE void Prefetch(int64_t row, Range channels) const {
+    for (int64_t at = row + channels.begin; at < Min(row + channels.end, direct_);
+         at += kCacheLine / sizeof(T)) {
+      __builtin_prefetch(data_ + at);
+    }
+  }
+
+  // The same for a strip, and only as far as the second-level cache.
+  template <int kVectors>
+  DETOPS_INLINE void Prefetch(int64_t row, Channels<kVectors> channels) const {
+    const T* first = data_ + Min(row + channels.first, direct_);
+    for (int at = 0; at < kVectors * kLanes<Real<T>>; at += kCacheLine / sizeof(T)) {
+      __builtin_prefetch(first + at, 0, 2);
+    }
+  }
+
+ private:
+  static constexpr int64_t kReach = kMaxStripVectors * kLanes<Real<T>>;
+
+  DETOPS_INLINE const T* At(int64_t offset) const {
+    return __builtin_expect(IsDirect(offset), 1) ? data_ + offset : tail_ + (offset - direct_);
+  }
+
+  const T* data_;
+  int64_t direct_;
+  T tail_[2 * kReach] = {};
+};
+
+// A tensor too large to stay in the cache is streamed past it, which spares reading each line first
+// and leaves the cache to the inputs.
+template <typename T, int kRank>
+bool IsStreamed(const Out<T, kRank>& view) {
+  return view.size() * sizeof(T) >= 8 << 20;
+}
+
+// Writes `size` values from `offset` on, and may read a vector past them. EndStreams() must follow.
+template <typename T, int kRank>
+void WriteRun(const Out<T, kRank>& tensor, int64_t offset, const Real<T>* values, int64_t size) {
+  constexpr int64_t kStep = kLanes<Real<T>>;
+  T* target = tensor.data + offset;
+  int64_t at = 0;
+  if (IsStreamed(tensor)) {
+    at = Min<int64_t>(-reinterpret_cast<uintptr_t>(target) / sizeof(T) % kStep, size);
+    StoreFirst(target, Load(values), at);
+    for (; at + kStep <= size; at += kStep) Stream(target + at, Load(values + at));
+  }
+  for (; at < size; at += kStep) StoreFirst(target + at, Load(values + at), size - at);
+}
+
+// Writes rows of a tensor, from one task.
+template <typename T>
+class Writer {
+ public:
+  template <int kRank>
+  Writer(const Out<T, kRank>& view, int64_t row_size)
+      : data_(view.data),
+        streams_(IsStreamed(view) && row_size * sizeof(T) % kCacheLine == 0 &&
+                 reinterpret_cast<uintptr_t>(data_) % kCacheLine == 0) {}
+  Writer(const Writer&) = delete;
+  ~Writer() {
+    if (streams_) EndStreams();
+  }
+
+  template <int kVectors>
+  DETOPS_INLINE void Write(int64_t row, Channels<kVectors> channels,
+                           const Strip<Real<T>, kVectors>& strip) const {
+    constexpr int kStep = kLanes<Real<T>>, kLast = kVectors - 1;
+    T* target = data_ + row + channels.first;
+    if (streams_) {
+      for (int v = 0; v < kVectors; ++v) Stream(target + v * kStep, strip[v]);
+    } else {
+      for (int v = 0; v < kLast; ++v) Store(target + v * kStep, strip[v]);
+      StoreFirst(target + kLast * kStep, strip[kLast], channels.count - kLast * kStep);
+    }
+  }
+
+ private:
+  T* data_;
+  bool streams_;
+};
+
+}  // namespace DETOPS_BACKEND
+}  // namespace detops
