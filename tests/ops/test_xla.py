@@ -37,6 +37,20 @@ def test_number_of_rois_may_depend_on_data(call, kept):
     assert_results_close(got, {"output": output, "features": gradient}, 2e-5)
 
 
+def test_channels_first_traced_beforehand_takes_rois_that_depend_on_data():
+    features = tf.random.stateless_normal((1, 3, 6, 6), (0, 0))
+    rois = tf.constant([[0, 0, 0, 3, 3], [0, 1, 1, 5, 4], [0, 2, 0, 4, 5.0]])
+    kept = tf.constant([True, False, True])
+
+    @tf.function(input_signature=[tf.TensorSpec((None, 5))], autograph=False)
+    def align(rois):
+        return detops.roi_align(features, rois, 2, data_format="channels_first")
+
+    traced = align.get_concrete_function()
+    compiled = tf.function(lambda kept: traced(tf.boolean_mask(rois, kept)), jit_compile=True)
+    assert_results_close(compiled(kept), traced(rois[::2]), 0)
+
+
 def test_number_of_negatives_may_depend_on_data():
     @tf.function(jit_compile=True)
     def assign(hard):

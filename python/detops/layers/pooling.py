@@ -14,6 +14,7 @@ from detops.layers.base import (
     resolve_data_format,
     serializable,
 )
+from detops.ops import layout
 from detops.ops.arguments import IntPair, choice, flag, int_pair, integer, number
 
 
@@ -258,10 +259,10 @@ class DeformablePSROIPooling(RegionLayer):
 
     def _regress(self, pooled: tf.Tensor) -> tf.Tensor:
         kernel, bias = map(tf.convert_to_tensor, (self.offset_kernel, self.offset_bias))
-        pooled = tf.cast(pooled, kernel.dtype)
-        if self.data_format == "channels_last":
-            return tf.einsum("...hwc,hwcyxk->...yxk", pooled, kernel) + bias
-        return tf.einsum("...chw,hwcyxk->...kyx", pooled, kernel) + tf.transpose(bias, [2, 0, 1])
+        axis = pooled.shape.rank - 3
+        pooled = layout.channels_last(tf.cast(pooled, kernel.dtype), self.data_format, axis)
+        # Not einsum, whose gradient takes the ROIs for a batch of small products.
+        return layout.in_format(tf.tensordot(pooled, kernel, 3) + bias, self.data_format, axis)
 
     def get_config(self) -> dict[str, Any]:
         learned = {"part_size": self.part_size, "offset_groups": self.offset_groups}

@@ -63,7 +63,7 @@ class FoldedConv(OpLayer):
         elif self.stride == 1:
             outputs = tf.nn.conv2d(features, kernel, 1, "SAME")
         else:
-            outputs = tf.nn.conv2d(_pad(features, margin), kernel, self.stride, "VALID")
+            outputs = tf.nn.conv2d(features, kernel, self.stride, _margins(margin))
         return tf.nn.bias_add(outputs, self.bias)
 
 
@@ -162,8 +162,11 @@ class ResNet(keras.Model):
         self.built = True
 
     def call(self, images: tf.Tensor) -> list[tf.Tensor]:
-        images = (tf.cast(images, self.compute_dtype) / 255 - IMAGENET_MEAN) / IMAGENET_STD
-        features = tf.nn.max_pool2d(_pad(tf.nn.relu(self.stem(images)), 1), 3, 2, "VALID")
+        images = tf.nn.bias_add(
+            tf.cast(images, self.compute_dtype), [-255 * x for x in IMAGENET_MEAN]
+        )
+        images *= [1 / (255 * x) for x in IMAGENET_STD]
+        features = tf.nn.max_pool2d(tf.nn.relu(self.stem(images)), 3, 2, _margins(1))
         maps = {}
         for (stage, _), block in zip(self._positions(), self.blocks, strict=True):
             maps[stage] = features = block(features)
@@ -189,7 +192,5 @@ class ResNet(keras.Model):
         return [(stage, index) for stage, count in enumerate(counts, 1) for index in range(count)]
 
 
-def _pad(features: tf.Tensor, margin: int) -> tf.Tensor:
-    if margin == 0:
-        return features
-    return tf.pad(features, [[0, 0], [margin, margin], [margin, margin], [0, 0]])
+def _margins(margin: int) -> list[list[int]]:
+    return [[0, 0], [margin, margin], [margin, margin], [0, 0]]

@@ -43,14 +43,10 @@ def _swap(value: tf.Tensor, start: int, middle: int) -> tf.Tensor:
     if small or under_xla() or not traced_for_cpu():
         order = [*range(start), *range(middle, value.shape.rank), *range(start, middle)]
         return tf.transpose(value, order)
-    sizes = arguments.sizes(value, tf.int64)
+    sizes = arguments.sizes(value)
     batch, rows, cols = sizes[:start], sizes[start:middle], sizes[middle:]
-    matrices = tf.reshape(value, _shape([math.prod(part) for part in (batch, rows, cols)]))
-    return tf.reshape(raw_op("SwapAxes", values=matrices), _shape(batch + cols + rows))
-
-
-def _shape(sizes: list[Any]) -> tf.Tensor:
-    return tf.convert_to_tensor(sizes, tf.int64)
+    matrices = tf.reshape(value, [math.prod(part) for part in (batch, rows, cols)])
+    return tf.reshape(raw_op("SwapAxes", values=matrices), batch + cols + rows)
 
 
 @gradient_of("SwapAxes")
