@@ -1,26 +1,10 @@
 #include "cc/roi_sample/op.h"
 
 #include "cc/roi_sample/cpu_batch.h"
-#include "cc/taps/cpu.h"
+#include "cc/roi_sample/cpu_spreading.h"
 
 namespace detops {
 namespace {
-
-template <typename T, typename R>
-void SpreadOverTile(const Tour<TapSide<R>>& tour, const Tile<R>& tile, const Reader<T>& grad,
-                    int64_t depth) {
-  const Buffer<const Visit<TapSide<R>>*> visits(tour.size());
-  int64_t count = 0;
-  for (int64_t n = 0; n < tour.size(); ++n) {
-    visits[count] = &tour[n];
-    count += tile.Meets({tour[n].ys->begin, tour[n].ys->end});
-  }
-  const int64_t look_ahead = depth < 128 ? 8 : 2;
-  for (int64_t n = 0; n < count; ++n) {
-    const int64_t later = visits[Min(n + look_ahead, count - 1)]->index();
-    Spread(tile, FootprintOf(*visits[n]), grad, visits[n]->index() * depth, later * depth);
-  }
-}
 
 template <typename T>
 void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
@@ -40,7 +24,7 @@ void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& 
                                   batch.stride};
       // The planes' padding is summed too, and then ignored.
       SumTiles(plane_cpu, target, {0, batch.stride}, Cut::kRows,
-               [&](const Tile<R>& tile) { SpreadOverTile(tour, tile, grad, batch.depth); });
+               [&](const Tile<R>& tile) { Spreader<T>(tour, tile, grad, batch.depth).AddAll(); });
     };
     image_cpu.ForParts(batch.planes(), batch.cost_per_plane(), sum_plane);
     if (batch.repacked()) Unpack(image_cpu, batch, planes, map);
