@@ -153,7 +153,7 @@ void Run(const Cpu& cpu, const LatticeBuild&, const LatticeBuild::Args<R>& args)
   const Packing packing(embedding.dims, embedding.Reach(CheckedLargest(args.positions)));
   const int fields = packing.fields();
   const auto build = fields <= 2   ? Build<2, R>
-                     : fields <= 4 ? Build<4, R>
+                     : fields <= 6 ? Build<6, R>
                                    : Build<kMaxLatticeDims, R>;
   cpu.ForParts(args.positions.shape[0], 64 * args.positions.shape[1] * (embedding.dims + 1),
                [&](const Cpu& inner, int64_t image) { build(inner, args, packing, image); });
