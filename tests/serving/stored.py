@@ -1,7 +1,7 @@
 """The model files of version 0.1, which every later version must load with the same outputs.
 
 `python -m tests.serving.stored FOLDER` writes such a set. Never replace one: when a release adds a
-layer, store another set beside it.
+layer or an op, store another set beside it.
 """
 
 import shutil
