@@ -160,7 +160,7 @@ class ImageTargets {
          ++v, first += kBoxLanes) {
       const Vec<int32_t> claims = claims_[first / kBoxLanes];
       const Vec<int32_t> matches =
-          (claims < 0) & (nearest.ious[v] > LeastOverlap(op_)) ? nearest.rows[v] : claims;
+          ((claims < 0) & (nearest.ious[v] > LeastOverlap(op_))) ? nearest.rows[v] : claims;
       StoreFirst(&args_.matches[image_ * count_ + first], matches, count_ - first);
       ForEachLane(matches >= 0, [&](int lane) {
         WritePositive(op_, args_, image_, first + lane, matches[lane]);
