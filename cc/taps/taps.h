@@ -22,9 +22,6 @@ struct Taps {
 
   DETOPS_INLINE const Tap<R>* begin() const { return first; }
   DETOPS_INLINE const Tap<R>* end() const { return last; }
-  DETOPS_INLINE Range cells() const {
-    return first == last ? Range{0, 0} : Range{first->cell, last[-1].cell + 1};
-  }
 };
 
 // Two lists of taps. Cell (y.cell, x.cell) has the weight y.weight * x.weight.
