@@ -3,7 +3,7 @@
 // bin is a flat list of its cells that serves for all strips.
 #pragma once
 
-#include "cc/roi/cpu_tour.h"
+#include "cc/roi/cpu_clusters.h"
 #include "cc/simd/rows.h"
 #include "cc/taps/taps.h"
 
@@ -16,38 +16,10 @@ constexpr int64_t kMaxPatchReads = 1 << 17;
 // Whether a map, or a part of one, is read often enough to be worth copying.
 DETOPS_INLINE bool IsCrowded(double reads, int64_t cells) { return reads > 6.0 * cells; }
 
-DETOPS_INLINE Order OrderWithoutPatches(int64_t depth) {
-  return depth >= 64 ? Order::kByPlace : Order::kAsListed;
-}
-
-// kByShape stands for patches.
-DETOPS_INLINE Order BestOrder(int64_t depth, double reads, int64_t cells) {
-  const Order order = OrderWithoutPatches(depth);
-  return order == Order::kByPlace && IsCrowded(reads, cells) ? Order::kByShape : order;
-}
-
-// Shares the tour among workers, which make() returns. Each bin goes to FromPatch(cluster) or to
-// FromMap(first visit, end); which of them does not depend on the threads.
-template <typename S, typename Make>
-void Walk(const Cpu& cpu, const Tour<S>& tour, int64_t cost_per_bin, Make make) {
-  if (tour.order() != Order::kByShape) {
-    return cpu.ForRanges(tour.size(), cost_per_bin, [&](int64_t begin, int64_t end) {
-      make().FromMap(&tour[begin], &tour[end]);
-    });
-  }
-  const int64_t cost = cost_per_bin * CeilDiv(tour.size(), tour.clusters());
-  cpu.ForRanges(tour.clusters(), cost, [&](int64_t begin, int64_t end) {
-    auto worker = make();
-    for (int64_t n = begin; n < end; ++n) {
-      const Cluster<S> cluster = tour.ClusterAt(n);
-      if (cluster.cells() <= kMaxPatchCells && cluster.reads <= kMaxPatchReads &&
-          IsCrowded(cluster.reads, cluster.cells())) {
-        worker.FromPatch(cluster);
-      } else {
-        worker.FromMap(cluster.first, cluster.last);
-      }
-    }
-  });
+template <typename S>
+bool SuitsPatch(const Cluster<S>& cluster) {
+  return cluster.cells() <= kMaxPatchCells && cluster.reads <= kMaxPatchReads &&
+         IsCrowded(cluster.reads, cluster.cells());
 }
 
 template <typename S>
@@ -69,6 +41,7 @@ class Patch {
       : map_(map), plane_(plane), depth_(depth) {}
 
   // list(visit, terms) writes no more terms than the visit has reads, and returns their end.
+  // Meanwhile the first strip is fetched.
   template <typename S, typename List>
   void Assign(const Cluster<S>& cluster, List list) {
     cells_.clear();
@@ -79,7 +52,9 @@ class Patch {
     bins_.resize(cluster.last - cluster.first);
     FlatBin<Term>* bin = bins_.data();
     Term* first = terms_.data();
+    auto cell = cells_.begin();
     for (const Visit<S>& visit : cluster) {
+      if (cell < cells_.end()) map_.Prefetch(*cell++, Channels<kMaxStripVectors>{});
       Term* last = list(visit, first);
       *bin++ = {visit.index() * depth_, first, last};
       first = last;

@@ -1,7 +1,7 @@
 // The maxima of one window, read from the map itself.
 #pragma once
 
-#include "cc/roi/cpu_tour.h"
+#include "cc/roi/cpu_grids.h"
 #include "cc/roi_max_pool/geometry.h"
 #include "cc/simd/rows.h"
 

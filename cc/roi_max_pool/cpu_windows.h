@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cc/core/by_image.h"
-#include "cc/roi/cpu_patch.h"
+#include "cc/roi/cpu_walk.h"
 #include "cc/roi_max_pool/geometry.h"
 
 namespace detops {
@@ -32,25 +32,17 @@ class Windows {
  public:
   Windows(const MaxPoolBatch& batch, int64_t image) : batch_(batch), rois_(batch.rois_of[image]) {
     sides_.reserve(rois_.size() * (batch.rows + batch.cols));
-    double reads = 0;
     for (int64_t roi : rois_) {
       const double rows = AddSides(roi, kY, batch.rows);
-      reads += rows * AddSides(roi, kX, batch.cols);
+      reads_ += rows * AddSides(roi, kX, batch.cols);
     }
-    order_ = BestOrder(batch.channels, reads, batch.height * batch.width);
   }
 
-  Tour<Side> Sorted() const {
-    const int64_t rows = batch_.rows, cols = batch_.cols;
-    const auto list = [&](auto add) {
-      for (size_t first = 0; first < sides_.size(); first += rows + cols) {
-        for (int64_t row = 0; row < rows; ++row)
-          add(&sides_[first + row], &sides_[first + rows], cols);
-      }
-    };
-    return {static_cast<int64_t>(rois_.size()) * rows * cols, batch_.height, batch_.width, order_,
-            list};
+  Grids<Side> grids() const {
+    const auto count = static_cast<int64_t>(rois_.size());
+    return {sides_.data(), count, batch_.rows, batch_.cols, batch_.height, batch_.width};
   }
+  Walk<Side> Plan() const { return {grids(), batch_.channels, reads_}; }
 
  private:
   // Returns their total size.
@@ -69,7 +61,7 @@ class Windows {
   const MaxPoolBatch& batch_;
   const std::vector<int64_t>& rois_;
   std::vector<Side> sides_;
-  Order order_;
+  double reads_ = 0;
 };
 
 }  // namespace DETOPS_BACKEND

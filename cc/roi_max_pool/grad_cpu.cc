@@ -168,15 +168,15 @@ void Run(const Cpu& cpu, const RoiMaxPoolGrad& op, const RoiMaxPoolGrad::Args<T>
   const Reader<T> features(args.features), grad(args.grad);
   cpu.ForParts(batch.images, batch.cost_per_image(), [&](const Cpu& inner, int64_t image) {
     const Windows windows(batch, image);
-    const Tour<Side> tour = windows.Sorted();
+    const Walk<Side> walk = windows.Plan();
     const Plane plane = batch.PlaneOf(image);
     const auto add_terms = [&](const Tile<Real<T>>& tile) {
-      Walk(inner.For(0), tour, 0, [&] { return Router<T>(tile, features, plane, grad); });
+      walk.Run(inner.For(0), 0, [&] { return Router<T>(tile, features, plane, grad); });
     };
     const MapToSum<T> map = {args.features_grad.data + plane.origin, batch.height, batch.width,
                              batch.channels};
     // Two bands would both work out a patch that lies across their border.
-    const Cut cut = tour.order() == Order::kByShape ? Cut::kChannels : Cut::kRows;
+    const Cut cut = walk.uses_patches() ? Cut::kChannels : Cut::kRows;
     SumTiles(inner, map, {0, batch.channels}, cut, add_terms);
   });
 }

@@ -1,5 +1,6 @@
 #include "cc/roi_sample/op.h"
 
+#include "cc/roi/cpu_walk.h"
 #include "cc/roi_sample/cpu_batch.h"
 #include "cc/taps/cpu.h"
 
@@ -73,8 +74,9 @@ void Run(const Cpu& cpu, const RoiSample& op, const RoiSample::Args<T>& args) {
 
   const auto sample = [&](const Cpu& inner, const Reader<T>& planes, Plane plane,
                           const PlaneBins<R>& bins) {
-    Walk(inner, bins.Sorted(BestOrder(batch.depth, bins.reads(), batch.cells())),
-         batch.cost_per_bin(), [&] { return Sampler<T>(planes, plane, batch.depth, args.pooled); });
+    Walk(bins.grids(), batch.depth, bins.reads()).Run(inner, batch.cost_per_bin(), [&] {
+      return Sampler<T>(planes, plane, batch.depth, args.pooled);
+    });
   };
   ReadPlanes(cpu, batch, args.features.data, sample);
 }

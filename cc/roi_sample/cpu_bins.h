@@ -1,7 +1,7 @@
 // The bins that read one plane of one image, with their taps, found once for all channels.
 #pragma once
 
-#include "cc/roi/cpu_patch.h"
+#include "cc/roi/cpu_grids.h"
 #include "cc/roi_sample/geometry.h"
 
 namespace detops {
@@ -92,8 +92,10 @@ class PlaneBins {
     return count() * mean * mean;
   }
 
-  Tour<TapSide<R>> Sorted(Order order) const {
-    return {count(), geometry_.height, geometry_.width, order, [&](auto add) { List(add); }};
+  Grids<TapSide<R>> grids() const {
+    if (geometry_.offsets) return {sides_.data(), count(), 1, 1, geometry_.height, geometry_.width};
+    return {sides_.data(), roi_count(),      rows_.size(),
+            cols_.size(),  geometry_.height, geometry_.width};
   }
 
  private:
@@ -147,19 +149,6 @@ class PlaneBins {
       own->end = own->size > 0 ? tap[own->size - 1].cell + 1 : 0;
     }
     return taps;
-  }
-
-  template <typename Add>
-  DETOPS_INLINE void List(Add add) const {
-    const int64_t rows = rows_.size(), cols = cols_.size();
-    const TapSide<R>*sides = sides_.data(), *end = sides + roi_count() * sides_per_roi_;
-    if (geometry_.offsets) {
-      for (; sides < end; sides += 2) add(sides, sides + 1, 1);
-      return;
-    }
-    for (; sides < end; sides += rows + cols) {
-      for (int64_t row = 0; row < rows; ++row) add(sides + row, sides + rows, cols);
-    }
   }
 
   const SampleGeometry<R>& geometry_;

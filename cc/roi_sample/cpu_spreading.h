@@ -1,6 +1,7 @@
 // Adds the gradients of one plane's bins to a tile.
 #pragma once
 
+#include "cc/roi/cpu_tour.h"
 #include "cc/roi_sample/cpu_bins.h"
 #include "cc/taps/cpu.h"
 
@@ -11,11 +12,7 @@ template <typename T, typename R = Real<T>>
 class Spreader {
  public:
   Spreader(const Tour<TapSide<R>>& tour, const Tile<R>& tile, const Reader<T>& grad, int64_t depth)
-      : tile_(tile),
-        grad_(grad),
-        depth_(depth),
-        by_place_(tour.order() == Order::kByPlace),
-        visits_(tour.size()) {
+      : tile_(tile), grad_(grad), depth_(depth), by_place_(IsWide(depth)), visits_(tour.size()) {
     for (int64_t n = 0; n < tour.size(); ++n) {
       visits_[count_] = tour[n];
       count_ += tile.Meets({tour[n].ys->begin, tour[n].ys->end});

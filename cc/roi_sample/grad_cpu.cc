@@ -19,7 +19,7 @@ void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& 
 
     const auto sum_plane = [&](const Cpu& plane_cpu, int64_t plane) {
       const PlaneBins<R> bins(plane_cpu, batch, batch.rois_of[image], planes, plane);
-      const auto tour = bins.Sorted(OrderWithoutPatches(batch.depth));
+      const Tour tour(bins.grids(), batch.depth);
       const MapToSum<T> target = {planes + plane * batch.plane_size(), batch.height, batch.width,
                                   batch.stride};
       // The planes' padding is summed too, and then ignored.
@@ -63,7 +63,7 @@ void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
   BinDerivatives<R> terms(batch.rois.count() * batch.bins_per_roi());
   const auto differentiate = [&](const Cpu& inner, const Reader<T>& planes, Plane plane,
                                  const PlaneBins<R>& bins) {
-    const auto tour = bins.Sorted(OrderWithoutPatches(batch.depth));
+    const Tour tour(bins.grids(), batch.depth);
     inner.ForRanges(tour.size(), batch.cost_per_bin(), [&](int64_t begin, int64_t end) {
       for (int64_t n = begin; n < end; ++n) {
         grad.Prefetch(tour[Min(n + 8, end - 1)].index() * depth, {0, depth});
