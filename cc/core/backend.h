@@ -19,6 +19,7 @@
 #include <mutex>
 #include <numeric>
 #include <optional>
+#include <queue>
 #include <tuple>
 #include <utility>
 #include <vector>

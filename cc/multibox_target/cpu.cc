@@ -1,19 +1,16 @@
-// No IoU matrix is stored. Each truth searches for its best anchor, and then each block of anchors
-// for its best truths; both skip the groups of anchors that cannot matter.
+// No IoU matrix is stored. One sweep writes every anchor as unmatched. Then each truth searches for
+// its best anchor, and each block of anchors for its best truths; both skip the groups of anchors
+// that cannot matter.
 #include "cc/multibox_target/op.h"
 
-#include <atomic>
-#include <queue>
-
-#include "cc/multibox_target/cpu_anchors.h"
+#include "cc/multibox_target/cpu_claims.h"
 #include "cc/multibox_target/cpu_mining.h"
+#include "cc/simd/filler.h"
 
 namespace detops {
 namespace {
 
-constexpr int64_t kBlockVectors = kBlock / kBoxLanes;
-
-template <typename T>
+template <typename T, typename R = Real<T>>
 class ImageTargets {
  public:
   ImageTargets(const MultiBoxTarget& op, const MultiBoxTarget::Args<T>& args,
@@ -23,16 +20,22 @@ class ImageTargets {
         anchors_(anchors),
         image_(image),
         count_(args.anchors.shape[1]),
-        claims_(anchors.blocks() * kBlockVectors),
+        claims_(anchors),
         miner_(args.logits, image, op.mines() ? count_ : 0) {
-    std::fill_n(claims_.data(), anchors.blocks() * kBlockVectors, Broadcast(-1));
     ListTruths();
   }
 
   void Write(const Cpu& cpu) {
-    Claim(cpu);
+    cpu.ForRanges(anchors_.blocks(), 32 * kBlock, [&](int64_t begin, int64_t end) {
+      Sweep({begin * kBlock, Min(end * kBlock, count_)});
+    });
     std::atomic<int64_t> positives = 0;
-    cpu.ForRanges(anchors_.blocks(), 64 * kBlock, [&](int64_t begin, int64_t end) {
+    claims_.Settle(cpu, truths_, [&](int64_t anchor, int32_t row) {
+      Match(anchor, row);
+      miner_.KeepOnly(anchor / kBoxLanes, claims_.Free(anchor / kBoxLanes));
+      ++positives;
+    });
+    cpu.ForRanges(anchors_.blocks(), kBlock * truths_.size(), [&](int64_t begin, int64_t end) {
       for (int64_t block = begin; block < end; ++block) positives += MatchBlock(block);
     });
     if (!op_.mines()) return;
@@ -43,11 +46,6 @@ class ImageTargets {
   }
 
  private:
-  struct Truth {
-    Box<float> box;
-    int32_t row;
-  };
-
   // For each anchor of a block, the truth with the greatest IoU.
   struct Nearest {
     Vec<float> ious[kBlockVectors];
@@ -66,118 +64,84 @@ class ImageTargets {
     }
   }
 
-  void RaiseBid(const Boxes& truth, int64_t group, uint64_t& bid) const {
-    Vec<float> top{};
-    Vec<int32_t> top_vector{};
-    for (int32_t v = 0; v < kGroupVectors; ++v) {
-      const int64_t at = group * kGroupVectors + v;
-      const Vec<float> iou = Where(claims_[at] < 0, Iou(anchors_.Vector(at), truth));
-      top_vector = iou > top ? Broadcast(v) : top_vector;
-      top = Max(iou, top);
-    }
-    if (!Any(top >= ScoreOf(bid))) return;
-    for (int lane = 0; lane < kBoxLanes; ++lane) {
-      bid = Max(bid, Bid(top[lane], group * kGroup + top_vector[lane] * kBoxLanes + lane));
+  // All that touches every anchor is bound by memory, so its reads and writes are made together.
+  void Sweep(Range anchors) const {
+    const int64_t first = image_ * count_ + anchors.begin, count = anchors.size();
+    const bool mines = op_.mines();
+    // Large logits would push the box targets, of which few are written again, out of the cache.
+    const bool streams = IsStreamed(args_.box_targets) || (mines && IsStreamed(args_.logits));
+    Filler<R> box_targets(&args_.box_targets[4 * first], 4 * count, 0, streams);
+    Filler<R> box_weights(&args_.box_weights[first], count, 0);
+    Filler<int32_t> labels(&args_.label_targets[first], count,
+                           static_cast<int32_t>(mines ? op_.ignore_label : 0));
+    Filler<R> label_weights(&args_.label_weights[first], count, !mines);
+    Filler<int32_t> matches(&args_.matches[first], count, -1);
+
+    // Two streams of logits arrive sooner than one, so the halves take turns.
+    const int64_t begin = anchors.begin / kBoxLanes, vectors = CeilDiv(count, kBoxLanes);
+    for (int64_t n = 0; n < vectors; ++n) {
+      box_targets.Advance(4 * kBoxLanes);
+      box_weights.Advance(kBoxLanes);
+      labels.Advance(kBoxLanes);
+      label_weights.Advance(kBoxLanes);
+      matches.Advance(kBoxLanes);
+      if (mines) miner_.Estimate(begin + n / 2 + n % 2 * CeilDiv(vectors, 2));
     }
   }
 
-  // Its score is kLeastClaim if no anchor will do.
-  uint64_t BestFreeBid(int64_t index) const {
-    const Boxes truth = Repeated(truths_[index].box);
-    // Starting with the group that promises most, the search skips nearly all others.
-    float highest = kLeastClaim;
-    int64_t first_group = -1;
-    for (int64_t block = 0; block < anchors_.blocks(); ++block) {
-      const Vec<float> bounds = anchors_.Bounds(block, truth);
-      ForEachLane(bounds > highest, [&](int lane) {
-        if (bounds[lane] <= highest) return;
-        highest = bounds[lane];
-        first_group = block * kBoxLanes + lane;
-      });
-    }
-    uint64_t bid = Bid(kLeastClaim, 0);
-    if (first_group < 0) return bid;
-    RaiseBid(truth, first_group, bid);
-    for (int64_t block = 0; block < anchors_.blocks(); ++block) {
-      ForEachLane(anchors_.Bounds(block, truth) >= ScoreOf(bid),
-                  [&](int lane) { RaiseBid(truth, block * kBoxLanes + lane, bid); });
-    }
-    return bid;
+  void Match(int64_t anchor, int32_t row) const {
+    args_.matches[image_ * count_ + anchor] = row;
+    WritePositive(op_, args_, image_, anchor, row);
   }
 
-  // Bipartite matching. A bid only ever falls, so one that is still valid on top is the best.
-  void Claim(const Cpu& cpu) {
-    std::vector<std::pair<uint64_t, int64_t>> bids(truths_.size());  // (bid, -truth)
-    cpu.ForRanges(static_cast<int64_t>(bids.size()), count_, [&](int64_t begin, int64_t end) {
-      for (int64_t truth = begin; truth < end; ++truth) bids[truth] = {BestFreeBid(truth), -truth};
-    });
-    std::priority_queue queue(bids.begin(), bids.end());
-    while (!queue.empty() && ScoreOf(queue.top().first) > kLeastClaim) {
-      const int64_t anchor = IndexOf(queue.top().first), truth = -queue.top().second;
-      queue.pop();
-      Vec<int32_t>& claims = claims_[anchor / kBoxLanes];
-      if (claims[anchor % kBoxLanes] < 0) {
-        claims[anchor % kBoxLanes] = truths_[truth].row;
-      } else {
-        queue.emplace(BestFreeBid(truth), -truth);
-      }
-    }
-  }
-
-  // An IoU that is below both thresholds may be left out.
-  void FindNearest(int64_t block, Nearest& nearest) const {
+  // Returns a bit for each group that it wrote. IoUs below both thresholds may be left out.
+  uint32_t FindNearest(int64_t block, Nearest& nearest) const {
     const float least = Min(LeastOverlap(op_), op_.mines() ? op_.negative_mining_thresh : INFINITY);
     const Boxes* boxes = &anchors_.Vector(block * kBlockVectors);
+    uint32_t written = 0;
     for (const Truth& own : truths_) {
       const Boxes truth = Repeated(own.box);
       const Vec<int32_t> row = Broadcast(own.row);
       ForEachLane(anchors_.Bounds(block, truth) >= least, [&](int group) {
+        const bool is_first = (written >> group & 1) == 0;
+        written |= 1u << group;
         for (int64_t v = group * kGroupVectors; v < (group + 1) * kGroupVectors; ++v) {
           const Vec<float> iou = Iou(boxes[v], truth);
-          nearest.rows[v] = iou > nearest.ious[v] ? row : nearest.rows[v];
-          nearest.ious[v] = Max(iou, nearest.ious[v]);
+          nearest.rows[v] = is_first ? row : iou > nearest.ious[v] ? row : nearest.rows[v];
+          nearest.ious[v] = is_first ? iou : Max(iou, nearest.ious[v]);
         }
       });
     }
+    return written;
   }
 
-  void FillUnmatched(Range anchors) const {
-    const int64_t first = image_ * count_ + anchors.begin;
-    const auto label = static_cast<int32_t>(op_.mines() ? op_.ignore_label : 0);
-    std::fill_n(&args_.box_targets[4 * first], 4 * anchors.size(), Real<T>{0});
-    std::fill_n(&args_.box_weights[first], anchors.size(), Real<T>{0});
-    std::fill_n(&args_.label_targets[first], anchors.size(), label);
-    std::fill_n(&args_.label_weights[first], anchors.size(), Real<T>(!op_.mines()));
-  }
-
-  // Returns the number of matched anchors.
+  // Matches anchors that no truth claimed, and returns how many.
   int64_t MatchBlock(int64_t block) const {
-    FillUnmatched({block * kBlock, Min((block + 1) * kBlock, count_)});
-    Nearest nearest = {};
-    FindNearest(block, nearest);
-    int64_t positives = 0;
-    for (int64_t v = 0, first = block * kBlock; v < kBlockVectors && first < count_;
-         ++v, first += kBoxLanes) {
-      const Vec<int32_t> claims = claims_[first / kBoxLanes];
-      const Vec<int32_t> matches =
-          ((claims < 0) & (nearest.ious[v] > LeastOverlap(op_))) ? nearest.rows[v] : claims;
-      StoreFirst(&args_.matches[image_ * count_ + first], matches, count_ - first);
-      ForEachLane(matches >= 0, [&](int lane) {
-        WritePositive(op_, args_, image_, first + lane, matches[lane]);
-        ++positives;
-      });
-      if (op_.mines()) {
-        miner_.Estimate(first, (matches < 0) & (nearest.ious[v] < op_.negative_mining_thresh));
+    static_assert(kGroup <= 64, "a group's anchors are the bits of a word");
+    Nearest nearest;
+    int64_t matched = 0;
+    ForEachBit(FindNearest(block, nearest), [&](int group) {
+      uint64_t bits = 0;
+      for (int64_t n = 0; n < kGroupVectors; ++n) {
+        const int64_t v = group * kGroupVectors + n, vector = block * kBlockVectors + v;
+        const Vec<int32_t> matches = claims_.Free(vector) & (nearest.ious[v] > LeastOverlap(op_));
+        bits |= uint64_t{BitsOf(matches)} << n * kBoxLanes;
+        miner_.KeepOnly(vector, ~matches & (nearest.ious[v] < op_.negative_mining_thresh));
       }
-    }
-    return positives;
+      ForEachBit(bits, [&](int bit) {
+        const int64_t at = group * kGroup + bit;
+        Match(block * kBlock + at, nearest.rows[at / kBoxLanes][at % kBoxLanes]);
+        ++matched;
+      });
+    });
+    return matched;
   }
 
   const MultiBoxTarget op_;
   const MultiBoxTarget::Args<T>& args_;
   const Anchors& anchors_;
   const int64_t image_, count_;
-  const Buffer<Vec<int32_t>> claims_;  // the row of the truth that claimed each anchor, or -1
+  Claims claims_;
   const Miner<T> miner_;
   std::vector<Truth> truths_;
 };

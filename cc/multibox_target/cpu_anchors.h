@@ -9,6 +9,7 @@ inline namespace DETOPS_BACKEND {
 
 // A block has a group for each lane.
 constexpr int64_t kGroup = 64, kGroupVectors = kGroup / kBoxLanes, kBlock = kGroup * kBoxLanes;
+constexpr int64_t kBlockVectors = kBlock / kBoxLanes;
 
 class Anchors {
  public:

@@ -2,60 +2,73 @@
 // the exact odds are needed only for those near the cut.
 #pragma once
 
-#include "cc/simd/exp.h"  // first: the templates of box.h must see its Min and Max
-
-#include "cc/multibox_target/rules.h"
-#include "cc/simd/rows.h"
-#include "cc/simd/transpose.h"
+#include "cc/multibox_target/cpu_odds.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
+// Estimates below `least` are surely not wanted, and those above `most` surely are.
+struct Doubt {
+  float least, most;
+};
+
+// `estimates` are whole vectors.
+inline Doubt DoubtAmong(const std::vector<float>& estimates, int64_t wanted) {
+  // Positive floats are in the order of their bits, so the last one wanted is found bit by bit,
+  // to within 1.6%.
+  constexpr int32_t kLastBit = 1 << 17;
+  const float *first = estimates.data(), *last = first + estimates.size();
+  int32_t cut = 0;
+  for (int32_t bit = 1 << 30; bit >= kLastBit; bit /= 2) {
+    Vec<int32_t> counts{};
+#pragma GCC unroll 4
+    for (const float* some = first; some < last; some += kLanes<float>) {
+      counts -= BitCast<Vec<int32_t>>(Load(some)) > (cut | bit) - 1;
+    }
+    cut |= SumOfLanes(counts) >= wanted ? bit : 0;
+  }
+  return {Max(BitCast<float>(cut) / kEstimateError, kLeastEstimate),
+          BitCast<float>(cut + kLastBit) * kEstimateError};
+}
+
 template <typename T>
 class Miner {
-  using R = Real<T>;
-  static constexpr int kStep = kLanes<R>;
+  static constexpr int64_t kStep = kLanes<float>;
 
  public:
   Miner(const In<T, 3>& logits, int64_t image, int64_t anchors)
-      : view_(logits),
-        logits_(logits),
-        classes_(logits.shape[2]),
-        first_row_(image * anchors),
-        anchors_(anchors),
-        vectors_(CeilDiv(anchors, kLanes<float>)),
-        estimates_(vectors_) {}
+      : odds_(logits, image, anchors), vectors_(CeilDiv(anchors, kStep)), estimates_(vectors_) {}
 
-  // For the vector of anchors from `first` on. Only `candidates` can be chosen.
-  DETOPS_INLINE void Estimate(int64_t first, Vec<int32_t> candidates) const {
-    Vec<float> odds;
-    for (int lane = 0; lane < kLanes<float>; lane += kStep) {
-      const Vec<R> some = Clamp(RoughOdds(first + lane), Broadcast(R{kLeast}), Broadcast(R{kMost}));
-      for (int n = 0; n < kStep; ++n) odds[lane + n] = static_cast<float>(some[n]);
-    }
-    estimates_[first / kLanes<float>] = KeepFirst<float>(Where(candidates, odds), anchors_ - first);
+  // Makes candidates of a vector of anchors. Every vector needs this first.
+  DETOPS_INLINE void Estimate(int64_t vector) const {
+    estimates_[vector] = odds_.Estimates(vector * kStep);
+  }
+
+  // Without mining there are no vectors, and nothing happens.
+  DETOPS_INLINE void KeepOnly(int64_t vector, Vec<int32_t> candidates) const {
+    if (vector < vectors_) estimates_[vector] = Where(candidates, estimates_[vector]);
   }
 
   // Calls take(anchor) for the `wanted` hardest candidates.
   template <typename Take>
   void Choose(int64_t wanted, Take take) const {
     if (wanted == 0) return;
-    // The estimate of the last anchor to be taken is found bit by bit, to within 1.6%.
-    constexpr int32_t kLastBit = 1 << 17;
-    int32_t cut = 0;
-    for (int32_t bit = 1 << 30; bit >= kLastBit; bit /= 2) {
-      if (CountFrom(cut | bit) >= wanted) cut |= bit;
-    }
-    const float doubtful = Max(BitCast<float>(cut) / kError, kLeast);
-    const float certain = BitCast<float>(cut + kLastBit) * kError;
+    const std::vector<int64_t> anchors = CandidatesFrom(DoubtAmong(Tops(wanted), wanted).least);
+    std::vector<float> estimates(RoundUp(anchors.size(), kStep));
+    std::transform(anchors.begin(), anchors.end(), estimates.begin(),
+                   [&](int64_t anchor) { return estimates_[anchor / kStep][anchor % kStep]; });
+    const Doubt doubt = DoubtAmong(estimates, wanted);
 
     std::vector<uint64_t> bids;
-    for (int64_t v = 0; v < vectors_; ++v) {
-      ForEachLane(estimates_[v] >= doubtful, [&](int lane) {
-        const int64_t anchor = v * kLanes<float> + lane;
-        if (estimates_[v][lane] <= certain) return bids.push_back(Bid(Hardness(anchor), anchor));
-        take(anchor);
+    bids.reserve(anchors.size());
+    for (size_t first = 0; first < estimates.size(); first += kStep) {
+      const Vec<float> some = Load(&estimates[first]);
+      ForEachLane(some > doubt.most, [&](int lane) {
+        take(anchors[first + lane]);
         --wanted;
+      });
+      ForEachLane((some >= doubt.least) & (some <= doubt.most), [&](int lane) {
+        bids.push_back(Bid(odds_.Hardness(anchors[first + lane]), anchors[first + lane]));
       });
     }
     const auto hardest = bids.end() - Min(wanted, static_cast<int64_t>(bids.size()));
@@ -64,61 +77,36 @@ class Miner {
   }
 
  private:
-  // Between kLeast and kMost, an estimate is from the odds to kError times as much.
-  static constexpr float kLeast = 0x1p-80f, kMost = 0x1p80f, kError = 1.07f;
-  static constexpr int64_t kAhead = 1024;
-
-  // Of kStep anchors. Those past the last repeat it.
-  DETOPS_INLINE Vec<R> RoughOdds(int64_t first) const {
-    const int64_t classes = classes_, row = (first_row_ + first) * classes;
-    if (!logits_.IsDirect(row + kStep * classes)) {
-      return SumRoughOdds(
-          [&](int n) { return (first_row_ + Min(first + n, anchors_ - 1)) * classes; },
-          [&](int64_t at) { return logits_.Vector(at); });
+  // The greatest estimates of about 4 * `wanted` piles. Few of those wanted share a pile, so the
+  // cut among the tops is quickly found, and is only a little too low.
+  std::vector<float> Tops(int64_t wanted) const {
+    const int64_t piles = Min(CeilDiv(4 * wanted, kStep), vectors_);  // to each lane
+    std::vector<float> tops(piles * kStep);
+    for (int64_t first = 0; first < vectors_; first += piles) {
+      float* top = tops.data();
+      for (int64_t v = first; v < Min(first + piles, vectors_); ++v, top += kStep) {
+        Store(top, Max(Load(top), estimates_[v]));
+      }
     }
-    logits_.Prefetch(row + kAhead, {0, kStep * classes});
-    return SumRoughOdds([=](int n) { return row + n * classes; },
-                        [data = view_.data](int64_t at) { return Load(data + at); });
+    return tops;
   }
 
-  template <typename RowOf, typename Read>
-  DETOPS_INLINE Vec<R> SumRoughOdds(RowOf row_of, Read read) const {
-    const auto odds = [&](int n, int64_t c) DETOPS_INLINED {
-      return RoughExp<R>(read(row_of(n) + c) - Widen(view_[row_of(n)]));
-    };
-    const int64_t last = 1 + (classes_ - 2) / kStep * kStep;
-    const auto used = Iota<IntLike<R>>() < static_cast<IntLike<R>>(classes_ - last);
-    Square<R> sums;
-    for (int n = 0; n < kStep; ++n) sums[n] = Where(used, odds(n, last));
-    for (int64_t c = 1; c < last; c += kStep) {
-      for (int n = 0; n < kStep; ++n) sums[n] += odds(n, c);
+  std::vector<int64_t> CandidatesFrom(float least) const {
+    // A loop over a word of bits is mispredicted less often than one for each vector.
+    constexpr int64_t kWordVectors = 64 / kStep;
+    std::vector<int64_t> anchors;
+    for (int64_t first = 0; first < vectors_; first += kWordVectors) {
+      uint64_t bits = 0;
+      for (int64_t v = 0; v < Min(kWordVectors, vectors_ - first); ++v) {
+        bits |= uint64_t{BitsOf(estimates_[first + v] >= least)} << v * kStep;
+      }
+      ForEachBit(bits, [&](int bit) { anchors.push_back(first * kStep + bit); });
     }
-    return AcrossRows<R>(sums, Plus());
+    return anchors;
   }
 
-  // Positive floats are in the order of their bits.
-  int64_t CountFrom(int32_t bits) const {
-    Vec<int32_t> counts{};
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < vectors_; ++v)
-      counts -= BitCast<Vec<int32_t>>(estimates_[v]) > bits - 1;
-    return SumOfLanes(counts);
-  }
-
-  float Hardness(int64_t anchor) const {
-    const int64_t row = (first_row_ + anchor) * classes_;
-    const Vec<R> background = Broadcast(Widen(view_[row]));
-    Vec<R> sum{};
-    for (int64_t c = 1; c < classes_; c += kStep) {
-      sum += KeepFirst<R>(Exp(logits_.Vector(row + c) - background), classes_ - c);
-    }
-    const auto odds = static_cast<float>(SumOfLanes(sum));
-    return AreModerate(odds) ? odds : ExtremeHardness(&view_[row], classes_);
-  }
-
-  const In<T, 3> view_;
-  const Reader<T> logits_;
-  const int64_t classes_, first_row_, anchors_, vectors_;
+  const Odds<T> odds_;
+  const int64_t vectors_;
   const Buffer<Vec<float>> estimates_;  // 0 for an anchor that is no candidate
 };
 

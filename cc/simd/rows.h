@@ -77,7 +77,7 @@ class Reader {
 // A tensor too large to stay in the cache is streamed past it, which spares reading each line first
 // and leaves the cache to the inputs.
 template <typename T, int kRank>
-bool IsStreamed(const Out<T, kRank>& view) {
+bool IsStreamed(const View<T, kRank>& view) {
   return view.size() * sizeof(T) >= 8 << 20;
 }
 

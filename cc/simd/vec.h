@@ -214,10 +214,16 @@ DETOPS_INLINE bool Any(Mask mask) {
   return BitsOf(mask) != 0;
 }
 
+// Calls visit(n) for each bit n that is set, from the lowest.
+template <typename Visit>
+DETOPS_INLINE void ForEachBit(uint64_t bits, Visit visit) {
+  for (; bits != 0; bits &= bits - 1) visit(__builtin_ctzll(bits));
+}
+
 // Calls visit(lane), in order, for the lanes in which a comparison holds.
 template <typename Visit>
 DETOPS_INLINE void ForEachLane(Vec<int32_t> mask, Visit visit) {
-  for (uint32_t bits = BitsOf(mask); bits != 0; bits &= bits - 1) visit(__builtin_ctz(bits));
+  ForEachBit(BitsOf(mask), visit);
 }
 
 // The listed lanes of `a` followed by `b`.
