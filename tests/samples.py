@@ -196,6 +196,8 @@ _PATCH = {"shape": (1, 19, 26), "depth": 155, "rois": 90}
 PATCHED = {
     "max_pool": pooling("roi_pool", output_size=(5, 2), **_PATCH),
     "roi_align": pooling("roi_align", output_size=(5, 4), sampling_ratio=2, **_PATCH),
+    "adaptive_align": pooling("roi_align", output_size=(4, 6), **_PATCH),
+    "fine_align": pooling("roi_align", output_size=(40, 35), shape=(1, 9, 7), depth=64, rois=4),
     "bilinear_pool": pooling("roi_pool", output_size=(5, 4), method="bilinear", **_PATCH),
     "deformable_pool": pooling(
         "deformable_psroi_pool", output_size=4, group_size=1, offsets=(2, 1), **_PATCH

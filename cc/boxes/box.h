@@ -2,6 +2,9 @@
 #pragma once
 
 #include "cc/core/numeric.h"
+#if !defined(__CUDACC__) && !defined(DETOPS_EMULATED)
+#include "cc/simd/vec.h"  // the templates below must see its Min and Max
+#endif
 
 namespace detops {
 inline namespace DETOPS_BACKEND {

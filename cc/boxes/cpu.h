@@ -1,9 +1,8 @@
 // Boxes laid out so that one can be compared with a vector of others.
 #pragma once
 
-#include "cc/simd/vec.h"  // first: the templates of box.h must see its Min and Max
-
 #include "cc/boxes/box.h"
+#include "cc/simd/vec.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {

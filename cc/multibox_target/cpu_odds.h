@@ -1,9 +1,8 @@
 // The odds against the background (rules.h) of one image's anchors, roughly or exactly.
 #pragma once
 
-#include "cc/simd/exp.h"  // first: the templates of box.h must see its Min and Max
-
 #include "cc/multibox_target/rules.h"
+#include "cc/simd/exp.h"
 #include "cc/simd/rows.h"
 #include "cc/simd/transpose.h"
 

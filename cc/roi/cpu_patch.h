@@ -11,7 +11,7 @@ namespace detops {
 inline namespace DETOPS_BACKEND {
 
 constexpr int64_t kMaxPatchCells = 1024, kPatchVectors = kMaxPatchCells * kMaxStripVectors;
-constexpr int64_t kMaxPatchReads = 1 << 17;
+constexpr int64_t kMaxPatchReads = 1 << 17, kSpareTerms = 16;
 
 // Whether a map, or a part of one, is read often enough to be worth copying.
 DETOPS_INLINE bool IsCrowded(double reads, int64_t cells) { return reads > 6.0 * cells; }
@@ -40,15 +40,15 @@ class Patch {
   Patch(const Reader<T>& map, Plane plane, int64_t depth)
       : map_(map), plane_(plane), depth_(depth) {}
 
-  // list(visit, terms) writes no more terms than the visit has reads, and returns their end.
-  // Meanwhile the first strip is fetched.
+  // list(visit, terms) lists no more terms than the visit has reads, and returns their end. It may
+  // write kSpareTerms from `terms` on in any case. Meanwhile the first strip is fetched.
   template <typename S, typename List>
   void Assign(const Cluster<S>& cluster, List list) {
     cells_.clear();
     for (int64_t y = cluster.ys.begin; y < cluster.ys.end; ++y) {
       for (int64_t x = cluster.xs.begin; x < cluster.xs.end; ++x) cells_.push_back(plane_.At(y, x));
     }
-    if (cluster.reads > room_) terms_ = Buffer<Term>(room_ = cluster.reads);
+    if (cluster.reads > room_) terms_ = Buffer<Term>((room_ = cluster.reads) + kSpareTerms);
     bins_.resize(cluster.last - cluster.first);
     FlatBin<Term>* bin = bins_.data();
     Term* first = terms_.data();

@@ -10,9 +10,8 @@ namespace {
 // Zeroes the padding ROIs, and calls pool(cpu, plane, windows) for the others of each image.
 template <typename T, typename Pool>
 void PoolImages(const Cpu& cpu, const MaxPoolBatch& batch, const Out<T, 5>& pooled, Pool pool) {
-  const int64_t roi_size = batch.rows * batch.cols * batch.channels;
-  for (int64_t roi : batch.rois_of[-1]) std::fill_n(&pooled[roi * roi_size], roi_size, T{});
-  cpu.ForParts(batch.images, batch.cost_per_image(), [&](const Cpu& inner, int64_t image) {
+  batch.ZeroThoseOfNoImage(pooled.data);
+  cpu.ForParts(batch.images, batch.cost_per_image, [&](const Cpu& inner, int64_t image) {
     pool(inner, batch.PlaneOf(image), Windows(batch, image));
   });
 }
@@ -88,7 +87,7 @@ void Run(const Cpu& cpu, const RoiMaxPool& op, const RoiMaxPool::Args<T>& args) 
   const MaxPoolBatch batch(op, args);
   const Reader<T> features(args.features);
   PoolImages(cpu, batch, args.pooled, [&](const Cpu& inner, Plane plane, const Windows& windows) {
-    windows.Plan().Run(inner, batch.cost_per_bin(),
+    windows.Plan().Run(inner, batch.cost_per_bin,
                        [&] { return Pooler<T>(features, plane, args.pooled); });
   });
 }
@@ -114,7 +113,7 @@ void Run(const Cpu& cpu, const RoiMaxPoolSelect& op, const RoiMaxPoolSelect::Arg
   const Reader<T> features(args.features);
   PoolImages(cpu, batch, args.pooled, [&](const Cpu& inner, Plane plane, const Windows& windows) {
     const Tour tour(windows.grids(), batch.channels);
-    inner.ForRanges(tour.size(), batch.cost_per_bin(), [&](int64_t begin, int64_t end) {
+    inner.ForRanges(tour.size(), batch.cost_per_bin, [&](int64_t begin, int64_t end) {
       for (int64_t n = begin; n < end; ++n) SelectBin(features, plane, tour[n], args);
     });
   });

@@ -1,30 +1,21 @@
 // Lists the windows of max pooling's bins, image by image.
 #pragma once
 
-#include "cc/core/by_image.h"
+#include "cc/roi/cpu_images.h"
 #include "cc/roi/cpu_walk.h"
 #include "cc/roi_max_pool/geometry.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-// The geometry, with its ROIs checked and listed by image.
-struct MaxPoolBatch : MaxPoolGeometry {
+struct MaxPoolBatch : MaxPoolGeometry, RoisByImage {
   template <typename Args>
   MaxPoolBatch(const RoiMaxPoolAttrs& op, const Args& args)
       : MaxPoolGeometry(op, args),
-        images(args.features.shape[0]),
-        rois_of(images, rois.count(), [&](int64_t roi) { return rois.Image(roi); }) {
-    rois.Check();
-  }
-
-  int64_t cost_per_bin() const { return 8 * RoundUp(channels, 8); }
-  int64_t cost_per_image() const {
-    return height * width * channels + CeilDiv(bins(), Max<int64_t>(images, 1)) * cost_per_bin();
-  }
+        RoisByImage(rois, args.features.shape, rows * cols, channels),
+        images(args.features.shape[0]) {}
 
   const int64_t images;
-  const ItemsByImage rois_of;
 };
 
 // The edges of one image's bins, found once for all channels.

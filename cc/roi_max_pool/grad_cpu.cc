@@ -166,7 +166,7 @@ template <typename T>
 void Run(const Cpu& cpu, const RoiMaxPoolGrad& op, const RoiMaxPoolGrad::Args<T>& args) {
   const MaxPoolBatch batch(op, args);
   const Reader<T> features(args.features), grad(args.grad);
-  cpu.ForParts(batch.images, batch.cost_per_image(), [&](const Cpu& inner, int64_t image) {
+  cpu.ForParts(batch.images, batch.cost_per_image, [&](const Cpu& inner, int64_t image) {
     const Windows windows(batch, image);
     const Walk<Side> walk = windows.Plan();
     const Plane plane = batch.PlaneOf(image);

@@ -1,36 +1,27 @@
 // Takes a call of the sampling engine apart into images, and those into planes.
 #pragma once
 
-#include "cc/core/by_image.h"
+#include "cc/roi/cpu_images.h"
 #include "cc/roi_sample/cpu_bins.h"
 #include "cc/roi_sample/cpu_planes.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-// The geometry, with its ROIs checked and listed by image.
 template <typename R>
-class Batch : public SampleGeometry<R> {
+class Batch : public SampleGeometry<R>, public RoisByImage {
  public:
   template <typename Args>
   Batch(const RoiSampleAttrs& op, const Args& args)
-      : SampleGeometry<R>(op, args), rois_of(this->batch, Checked().count(), [&](int64_t roi) {
-          return this->cells() > 0 ? this->rois.Image(roi) : -1;
-        }) {}
-
-  int64_t cost_per_bin() const { return 8 * RoundUp(this->depth, 8); }
-  int64_t cost_per_plane() const { return CeilDiv(cost_per_image(), this->planes()); }
-  int64_t cost_per_image() const {
-    const int64_t rois = CeilDiv(this->rois.count(), Max<int64_t>(this->batch, 1));
-    return this->cells() * this->channels + rois * this->bins_per_roi() * cost_per_bin();
+      : SampleGeometry<R>(op, args),
+        RoisByImage(this->rois, args.features.shape, this->bins_per_roi(), this->depth) {
+    if (this->sampling == Sampling::kAlign) CheckSamples();
   }
 
-  const ItemsByImage rois_of;
+  int64_t cost_per_plane() const { return CeilDiv(cost_per_image, this->planes()); }
 
  private:
-  const Rois& Checked() const {
-    this->rois.Check();
-    if (this->sampling != Sampling::kAlign) return this->rois;
+  void CheckSamples() const {
     for (int64_t roi = 0; roi < this->rois.count(); ++roi) {
       if (this->rois.Image(roi) < 0) continue;
       if (this->Aligned(roi, kY).within_limit() && this->Aligned(roi, kX).within_limit()) continue;
@@ -38,14 +29,13 @@ class Batch : public SampleGeometry<R> {
              ", is past the limit of ", AlignedBins::kMaxSamples,
              " samples along a bin. Clip it to the image, or set `sampling_ratio`.");
     }
-    return this->rois;
   }
 };
 
 // Calls read(cpu, planes, plane, bins) for each plane of each image that has ROIs.
 template <typename T, typename Read>
 void ReadPlanes(const Cpu& cpu, const Batch<Real<T>>& batch, const T* features, Read read) {
-  cpu.ForParts(batch.batch, batch.cost_per_image(), [&](const Cpu& image_cpu, int64_t image) {
+  cpu.ForParts(batch.batch, batch.cost_per_image, [&](const Cpu& image_cpu, int64_t image) {
     if (batch.rois_of[image].empty()) return;
     const T* map = features + image * batch.cells() * batch.channels;
     const int64_t size = batch.planes() * batch.plane_size();

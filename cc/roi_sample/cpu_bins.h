@@ -7,6 +7,9 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
+// This many taps can be read from any side, whatever its size.
+constexpr int32_t kFewTaps = 4;
+
 template <typename R>
 struct TapSide : Side {
   const Tap<R>* taps;
@@ -87,7 +90,7 @@ class PlaneBins {
   // About how many cells the bins read in all.
   double reads() const {
     double taps = 0;
-    for (const auto& some : taps_) taps += some.size();
+    for (const auto& some : taps_) taps += some.size() - kFewTaps;
     const double mean = taps / Max<int64_t>(roi_count() * sides_per_roi_, 1);
     return count() * mean * mean;
   }
@@ -141,7 +144,7 @@ class PlaneBins {
         for (int64_t col = 0; col < cols_.size(); ++col) find(BinAt(rois_[n], 0, col), kX);
       }
     }
-    taps.resize(used);
+    taps.resize(used + kFewTaps);
     const Tap<R>* tap = taps.data();
     for (TapSide<R>* own = first; own < side; tap += own++->size) {
       own->taps = tap;

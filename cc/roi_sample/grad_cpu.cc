@@ -12,7 +12,7 @@ void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& 
   const Batch<R> batch(op, args);
   const Reader<T> grad(args.grad);
 
-  cpu.ForParts(batch.batch, batch.cost_per_image(), [&](const Cpu& image_cpu, int64_t image) {
+  cpu.ForParts(batch.batch, batch.cost_per_image, [&](const Cpu& image_cpu, int64_t image) {
     T* map = args.features_grad.data + image * batch.cells() * batch.channels;
     const Buffer<T> repacked(batch.repacked() ? batch.planes() * batch.plane_size() : 0);
     T* planes = batch.repacked() ? repacked.data() : map;
@@ -64,7 +64,7 @@ void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
   const auto differentiate = [&](const Cpu& inner, const Reader<T>& planes, Plane plane,
                                  const PlaneBins<R>& bins) {
     const Tour tour(bins.grids(), batch.depth);
-    inner.ForRanges(tour.size(), batch.cost_per_bin(), [&](int64_t begin, int64_t end) {
+    inner.ForRanges(tour.size(), batch.cost_per_bin, [&](int64_t begin, int64_t end) {
       for (int64_t n = begin; n < end; ++n) {
         grad.Prefetch(tour[Min(n + 8, end - 1)].index() * depth, {0, depth});
         terms[tour[n].index()] = Differentiate(planes, plane, FootprintOf(tour[n]), {0, depth},

@@ -95,6 +95,29 @@ def test_skipped_anchors(kernels, call):
     assert_matches_reference(kernels, call)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, *HALF_TYPES], ids=np.dtype)
+@pytest.mark.parametrize("classes", [1, 4, 5, 8, 9, 16, 17, 24, 25, 33, 48, 49, 80])
+def test_rows_of_logits_of_any_length(kernels, classes, dtype):
+    call = samples.matching(anchors=403, classes=classes, negative_mining_ratio=3.0)
+    assert_matches_reference(kernels, call.astype(dtype))
+
+
+@pytest.mark.parametrize("wanted", [1, 2, 60, 900, 2000])
+def test_hard_negatives_that_share_a_pile(kernels, wanted):
+    call = samples.matching(
+        anchors=1024, truths=0, negative_mining_ratio=1.0, minimum_negative_samples=wanted
+    )
+    assert_matches_reference(kernels, call.with_entry("logits", np.s_[:, ::16, 0], -9))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64], ids=np.dtype)
+def test_streamed_box_targets(kernels, dtype):
+    # With an odd number of anchors, the images start at different places in a cache line.
+    call = samples.matching(batch=5, anchors=5003, classes=90, negative_mining_ratio=3.0)
+    assert call["logits"].nbytes >= STREAMED_BYTES
+    assert_matches_reference(kernels, call.astype(dtype))
+
+
 @pytest.mark.parametrize("threshold", [0.0, 0.1, 0.5, 0.7, 1.0])
 def test_nms_across_sizes(kernels, threshold):
     # Nested boxes reach the greatest IoU that their areas allow.
