@@ -174,7 +174,7 @@ CROWDED = {
     ),
     "conv": convolution(shape=(1, 40, 40, 8), kernel=(3, 3, 8, 2), padding="same"),
     "filter": filtering(shape=(1, 5000), channels=8, normalize="symmetric"),
-    "mining": matching(anchors=5000, truths=30, negative_mining_ratio=3.0),
+    "mining": matching(anchors=9001, truths=60, negative_mining_ratio=3.0),
     "assignment": assignment(anchors=5000, negatives=900),
     "nms": suppression(boxes=3000, size=0.2, max_outputs=300),
 }

@@ -69,7 +69,7 @@ class ImageTargets {
     const int64_t first = image_ * count_ + anchors.begin, count = anchors.size();
     const bool mines = op_.mines();
     // Large logits would push the box targets, of which few are written again, out of the cache.
-    const bool streams = IsStreamed(args_.box_targets) || (mines && IsStreamed(args_.logits));
+    const bool streams = ExceedsCache(args_.box_targets) || (mines && ExceedsCache(args_.logits));
     Filler<R> box_targets(&args_.box_targets[4 * first], 4 * count, 0, streams);
     Filler<R> box_weights(&args_.box_weights[first], count, 0);
     Filler<int32_t> labels(&args_.label_targets[first], count,

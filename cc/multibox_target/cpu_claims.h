@@ -34,8 +34,8 @@ class Claims {
     while (!queue.empty() && ScoreOf(queue.top().first) > kLeastClaim) {
       const int64_t anchor = IndexOf(queue.top().first), n = -queue.top().second;
       queue.pop();
-      if (Vec<int32_t>& free = free_[anchor / kBoxLanes]; free[anchor % kBoxLanes]) {
-        free[anchor % kBoxLanes] = 0;
+      if (Vec<int32_t>& lanes = free_[anchor / kBoxLanes]; lanes[anchor % kBoxLanes]) {
+        lanes[anchor % kBoxLanes] = 0;
         claim(anchor, truths[n].row);
       } else {
         queue.emplace(BestFreeBid(truths[n].box), -n);

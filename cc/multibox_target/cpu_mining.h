@@ -12,7 +12,7 @@ struct Doubt {
   float least, most;
 };
 
-// `estimates` are whole vectors.
+// `estimates` is padded with zeros to whole vectors.
 inline Doubt DoubtAmong(const std::vector<float>& estimates, int64_t wanted) {
   // Positive floats are in the order of their bits, so the last one wanted is found bit by bit,
   // to within 1.6%.
@@ -80,11 +80,11 @@ class Miner {
   // The greatest estimates of about 4 * `wanted` piles. Few of those wanted share a pile, so the
   // cut among the tops is quickly found, and is only a little too low.
   std::vector<float> Tops(int64_t wanted) const {
-    const int64_t piles = Min(CeilDiv(4 * wanted, kStep), vectors_);  // to each lane
-    std::vector<float> tops(piles * kStep);
-    for (int64_t first = 0; first < vectors_; first += piles) {
+    const int64_t per_lane = Min(CeilDiv(4 * wanted, kStep), vectors_);
+    std::vector<float> tops(per_lane * kStep);
+    for (int64_t first = 0; first < vectors_; first += per_lane) {
       float* top = tops.data();
-      for (int64_t v = first; v < Min(first + piles, vectors_); ++v, top += kStep) {
+      for (int64_t v = first; v < Min(first + per_lane, vectors_); ++v, top += kStep) {
         Store(top, Max(Load(top), estimates_[v]));
       }
     }

@@ -9,7 +9,8 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-// Between the first two, an estimate is from the odds to kEstimateError times as much.
+// An estimate is from the odds to kEstimateError times as much, unless it is held at kLeastEstimate
+// or kMostEstimate.
 constexpr float kLeastEstimate = 0x1p-80f, kMostEstimate = 0x1p80f, kEstimateError = 1.07f;
 
 template <typename T>

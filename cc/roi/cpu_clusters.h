@@ -19,9 +19,11 @@ struct Cluster {
   int64_t cells() const { return ys.size() * xs.size(); }
 };
 
-// They depend on the arguments alone, so sums made in their order are repeatable.
+// Clusters depend on the arguments alone, so sums made in their order are repeatable.
 template <typename S>
 class Clusters {
+  // A piece has at most kMostSides each way. A cluster ends with the piece that brings it to its
+  // share of the block, which is at most kFullBins.
   static constexpr int64_t kFullBins = 1024, kMostSides = 16;
 
  public:
@@ -50,8 +52,9 @@ class Clusters {
     for (int64_t piece = starts_[n]; piece < starts_[n + 1]; ++piece) {
       const Grid<S> grid = pieces_[piece];
       cluster.last = room = grid.List(room);
-      const int64_t rows = Extend(cluster.ys, grid.ys);
-      cluster.reads += rows * Extend(cluster.xs, grid.xs);
+      Range ys = cluster.ys, xs = cluster.xs;
+      const int64_t reads = Extend(ys, grid.ys) * Extend(xs, grid.xs);
+      if (reads > 0) cluster = {cluster.first, cluster.last, ys, xs, cluster.reads + reads};
     }
     if (cluster.reads == 0) cluster.ys = cluster.xs = {0, 0};
     return cluster;

@@ -13,14 +13,17 @@ class Batch : public SampleGeometry<R>, public RoisByImage {
  public:
   template <typename Args>
   Batch(const RoiSampleAttrs& op, const Args& args)
-      : SampleGeometry<R>(op, args),
-        RoisByImage(this->rois, args.features.shape, this->bins_per_roi(), this->depth) {
-    if (this->sampling == Sampling::kAlign) CheckSamples();
-  }
+      : Batch(SampleGeometry<R>(op, args), args.features.shape) {}
 
   int64_t cost_per_plane() const { return CeilDiv(cost_per_image, this->planes()); }
 
  private:
+  Batch(const SampleGeometry<R>& geometry, const Dims<4>& map)
+      : SampleGeometry<R>(geometry),
+        RoisByImage(geometry.rois, map, geometry.bins_per_roi(), geometry.depth) {
+    if (this->sampling == Sampling::kAlign) CheckSamples();
+  }
+
   void CheckSamples() const {
     for (int64_t roi = 0; roi < this->rois.count(); ++roi) {
       if (this->rois.Image(roi) < 0) continue;

@@ -85,8 +85,6 @@ class PlaneBins {
     });
   }
 
-  int64_t count() const { return roi_count() * rows_.size() * cols_.size(); }
-
   // About how many cells the bins read in all.
   double reads() const {
     double taps = 0;
@@ -103,6 +101,7 @@ class PlaneBins {
 
  private:
   int64_t roi_count() const { return static_cast<int64_t>(rois_.size()); }
+  int64_t count() const { return roi_count() * rows_.size() * cols_.size(); }
   Bin BinAt(int64_t roi, int64_t row, int64_t col) const {
     return {roi, static_cast<int32_t>(rows_.begin + row), static_cast<int32_t>(cols_.begin + col),
             offset_class_};

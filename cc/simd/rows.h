@@ -74,10 +74,10 @@ class Reader {
   T tail_[2 * kReach] = {};
 };
 
-// A tensor too large to stay in the cache is streamed past it, which spares reading each line first
-// and leaves the cache to the inputs.
+// An output too large to stay in the cache is streamed past it, which spares reading each line
+// first and leaves the cache to the inputs.
 template <typename T, int kRank>
-bool IsStreamed(const View<T, kRank>& view) {
+bool ExceedsCache(const View<T, kRank>& view) {
   return view.size() * sizeof(T) >= 8 << 20;
 }
 
@@ -87,7 +87,7 @@ void WriteRun(const Out<T, kRank>& tensor, int64_t offset, const Real<T>* values
   constexpr int64_t kStep = kLanes<Real<T>>;
   T* target = tensor.data + offset;
   int64_t at = 0;
-  if (IsStreamed(tensor)) {
+  if (ExceedsCache(tensor)) {
     at = Min<int64_t>(-reinterpret_cast<uintptr_t>(target) / sizeof(T) % kStep, size);
     StoreFirst(target, Load(values), at);
     for (; at + kStep <= size; at += kStep) Stream(target + at, Load(values + at));
@@ -102,7 +102,7 @@ class Writer {
   template <int kRank>
   Writer(const Out<T, kRank>& view, int64_t row_size)
       : data_(view.data),
-        streams_(IsStreamed(view) && row_size * sizeof(T) % kCacheLine == 0 &&
+        streams_(ExceedsCache(view) && row_size * sizeof(T) % kCacheLine == 0 &&
                  reinterpret_cast<uintptr_t>(data_) % kCacheLine == 0) {}
   Writer(const Writer&) = delete;
   ~Writer() {

@@ -66,6 +66,13 @@ def test_threads_do_not_choose_between_patch_and_map(kernels, name):
     assert_same_bits(one, many)
 
 
+@pytest.mark.parametrize("name", ["roi_align", "bilinear_pool"])
+def test_flipped_boxes_in_patches(kernels, name):
+    call = samples.PATCHED[name]
+    flipped = call["rois"][::2, [0, 3, 4, 1, 2]]
+    assert_matches_reference(kernels, call.with_entry("rois", np.s_[::2], flipped))
+
+
 def _on_a_grid(**options):
     """Anchors in their usual order, in eighths so that IoUs tie. Every truth comes twice."""
     cells = itertools.product([1, 2, 4, 12], range(24), range(24), [(1, 1), (2, 1)])
@@ -99,6 +106,10 @@ def test_skipped_anchors(kernels, call):
 @pytest.mark.parametrize("classes", [1, 4, 5, 8, 9, 16, 17, 24, 25, 33, 48, 49, 80])
 def test_rows_of_logits_of_any_length(kernels, classes, dtype):
     call = samples.matching(anchors=403, classes=classes, negative_mining_ratio=3.0)
+    # The lanes past a row's end hold the next row, and must not count.
+    for anchor, extreme in enumerate([np.nan, np.inf, -np.inf, 200, -200]):
+        call = call.with_entry("logits", np.s_[:, 10 + 9 * anchor, 1], extreme)
+        call = call.with_entry("logits", np.s_[:, 100 + 9 * anchor, 0], extreme)
     assert_matches_reference(kernels, call.astype(dtype))
 
 
@@ -116,6 +127,12 @@ def test_streamed_box_targets(kernels, dtype):
     call = samples.matching(batch=5, anchors=5003, classes=90, negative_mining_ratio=3.0)
     assert call["logits"].nbytes >= STREAMED_BYTES
     assert_matches_reference(kernels, call.astype(dtype))
+
+
+def test_streamed_box_targets_without_mining(kernels):
+    call = samples.matching(batch=3, anchors=175001, truths=2)
+    assert 3 * call["anchors"].nbytes >= STREAMED_BYTES
+    assert_matches_reference(kernels, call)
 
 
 @pytest.mark.parametrize("threshold", [0.0, 0.1, 0.5, 0.7, 1.0])
