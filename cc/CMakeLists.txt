@@ -16,6 +16,8 @@ function(add_backend name)
   string(TOUPPER ${name} macro)
   target_compile_definitions(${name} PRIVATE DETOPS_${macro})
   target_compile_definitions(detops_kernels PRIVATE DETOPS_HAS_${macro})
+  target_precompile_headers(${name} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/core/baseline.h>")
   target_link_libraries(detops_kernels PRIVATE ${name})
 endfunction()
 

@@ -10,23 +10,7 @@
 // DETOPS_END_TARGET and a DETOPS_KERNEL for each op that it has a Run() for.
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <atomic>
-#include <cmath>
-#include <cstring>
-#include <limits>
-#include <mutex>
-#include <numeric>
-#include <optional>
-#include <queue>
-#include <tuple>
-#include <utility>
-#include <vector>
-
-#include "cc/core/memory.h"
-#include "cc/core/op.h"
-#include "cc/core/threads.h"
+#include "cc/core/baseline.h"
 
 #if defined(__CUDACC__)
 #define DETOPS_BACKEND cuda_backend
@@ -50,13 +34,8 @@
 #elif defined(DETOPS_NEON)
 #define DETOPS_BACKEND neon_backend
 #define DETOPS_BACKEND_ID kNeon
-#include <arm_neon.h>
 #else
 #error "CMake defines the backend of each kernel file."
-#endif
-
-#if defined(DETOPS_SSE2) || defined(DETOPS_TARGET)
-#include <immintrin.h>
 #endif
 
 #define DETOPS_PRAGMA_TEXT(...) _Pragma(#__VA_ARGS__)
@@ -87,5 +66,10 @@ DETOPS_PRAGMA(GCC target(DETOPS_TARGET))
 #else
 #define DETOPS_INLINE inline __attribute__((always_inline))
 #endif
-// The same for a lambda, after its parameters.
+// The same for a lambda, after its parameters. AddressSanitizer would take minutes to compile the
+// large functions that result.
+#ifdef __SANITIZE_ADDRESS__
+#define DETOPS_INLINED
+#else
 #define DETOPS_INLINED __attribute__((always_inline))
+#endif
