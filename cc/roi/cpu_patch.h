@@ -10,7 +10,9 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-constexpr int64_t kMaxPatchCells = 1024, kPatchVectors = kMaxPatchCells * kMaxStripVectors;
+// With more than 256 bytes a cell, a usual patch would overflow the first-level cache.
+constexpr int kPatchStripVectors = std::min(kMaxStripVectors, 256 / kVectorBytes);
+constexpr int64_t kMaxPatchCells = 1024, kPatchVectors = kMaxPatchCells * kPatchStripVectors;
 constexpr int64_t kMaxPatchReads = 1 << 17, kSpareTerms = 16;
 
 // Whether a map, or a part of one, is read often enough to be worth copying.
@@ -54,7 +56,7 @@ class Patch {
     Term* first = terms_.data();
     auto cell = cells_.begin();
     for (const Visit<S>& visit : cluster) {
-      if (cell < cells_.end()) map_.Prefetch(*cell++, Channels<kMaxStripVectors>{});
+      if (cell < cells_.end()) map_.Prefetch(*cell++, Channels<kPatchStripVectors>{});
       Term* last = list(visit, first);
       *bin++ = {visit.index() * depth_, first, last};
       first = last;

@@ -44,7 +44,7 @@ class Pooler {
   void FromPatch(const Cluster<Side>& cluster) {
     Vec<R>* runs = runs_.data();
     ListRuns(cluster, patch_);
-    ForEachStrip<R>({0, plane_.stride}, [&](auto strip) {
+    ForEachStrip<R, kPatchStripVectors>({0, plane_.stride}, [&](auto strip) {
       Vec<IntLike<R>> has_nan{};
       patch_.Copy(strip, runs, [&](Vec<R> values) {
         has_nan |= values != values;

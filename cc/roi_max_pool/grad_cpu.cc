@@ -88,7 +88,7 @@ class Router {
   void FromPatch(const Cluster<Side>& cluster) {
     if (!tile_.Meets(cluster.ys)) return;
     ListRuns(cluster, patch_);
-    ForEachStrip<R>(tile_.channels, [&](auto strip) {
+    ForEachStrip<R, kPatchStripVectors>(tile_.channels, [&](auto strip) {
       constexpr int kVectors = strip.kVectors;
       patch_.Copy(strip, ranks_.data(), [&](Vec<R> values) { return RankOf<R>(values); });
       FindRunMaxima<kVectors>(ranks_.data(), cluster.cells());

@@ -67,17 +67,18 @@ DETOPS_INLINE void MoveSquare(const Reader<T>& source, SquareRows from, T* targe
 template <typename T, typename R>
 void Repack(const Cpu& cpu, const SampleGeometry<R>& geometry, const T* map, T* planes) {
   const Reader<T> source(map, geometry.cells() * geometry.channels);
-  ForEachSquare(cpu, geometry, [&](SquareRows in_map, SquareRows in_planes, int64_t room) {
-    MoveSquare(source, in_map, planes, in_planes, room);
-  });
+  ForEachSquare(cpu, geometry,
+                [&](SquareRows in_map, SquareRows in_planes, int64_t room)
+                    DETOPS_INLINED { MoveSquare(source, in_map, planes, in_planes, room); });
 }
 
 template <typename T, typename R>
 void Unpack(const Cpu& cpu, const SampleGeometry<R>& geometry, const T* planes, T* map) {
   const Reader<T> source(planes, geometry.planes() * geometry.plane_size());
-  ForEachSquare(cpu, geometry, [&](SquareRows in_map, SquareRows in_planes, int64_t) {
-    MoveSquare(source, in_planes, map, in_map, in_planes.count);
-  });
+  ForEachSquare(cpu, geometry,
+                [&](SquareRows in_map, SquareRows in_planes, int64_t) DETOPS_INLINED {
+                  MoveSquare(source, in_planes, map, in_map, in_planes.count);
+                });
 }
 
 }  // namespace DETOPS_BACKEND

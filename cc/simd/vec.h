@@ -146,6 +146,10 @@ DETOPS_INLINE void EndStreams() {
 template <typename T>
 DETOPS_INLINE void StoreFirst(T* target, Vec<LaneOf<T>> value, int64_t count) {
   constexpr int kAll = kLanes<LaneOf<T>>;
+#ifdef DETOPS_AVX512
+  const auto mask = static_cast<__mmask16>((1 << Min<int64_t>(count, kAll)) - 1);
+  if constexpr (std::is_same_v<T, float>) return _mm512_mask_storeu_ps(target, mask, value);
+#endif
   if (count >= kAll) return Store(target, value);
   T lanes[kAll];
   Store(lanes, value);
