@@ -1,61 +1,10 @@
 // The bins that read one plane of one image, with their taps, found once for all channels.
 #pragma once
 
-#include "cc/roi/cpu_grids.h"
-#include "cc/roi_sample/geometry.h"
+#include "cc/roi_sample/cpu_deformable.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
-
-// This many taps can be read from any side, whatever its size.
-constexpr int32_t kFewTaps = 4;
-
-template <typename R>
-struct TapSide : Side {
-  const Tap<R>* taps;
-
-  DETOPS_INLINE Taps<R> list() const { return {taps, taps + size}; }
-};
-
-template <typename R>
-DETOPS_INLINE Footprint<Taps<R>> FootprintOf(const Visit<TapSide<R>>& visit) {
-  return {visit.ys->list(), visit.xs->list()};
-}
-
-// Writes a list of taps (samples.h). Whether a sample shares cells with the last cannot be
-// predicted, so it decides only where the sample is added.
-template <typename R>
-class TapList {
- public:
-  // Beyond the list's own taps.
-  static constexpr int64_t kSpareRoom = 4;
-
-  DETOPS_INLINE explicit TapList(Tap<R>* first) : first_(first), end_(first) {}
-
-  DETOPS_INLINE void Add(const Tap<R>& tap) { *end_++ = tap; }
-
-  DETOPS_INLINE void Merge(const Tap<R>& low, const Tap<R>& high) {
-    end_[0] = end_[1] = {};
-    end_ += Min(high.cell - top_, 2);  // the sample's cells that are new
-    top_ = high.cell;
-    end_[-2] = {low.cell, end_[-2].weight + low.weight, end_[-2].slope + low.slope};
-    end_[-1] = {high.cell, end_[-1].weight + high.weight, end_[-1].slope + high.slope};
-    lightest_ = Min(lightest_, high.weight);
-  }
-
-  // Returns the number of taps.
-  DETOPS_INLINE int32_t Finish() {
-    if (lightest_ == 0) {
-      end_ = std::remove_if(first_, end_, [](const Tap<R>& tap) { return tap.weight == 0; });
-    }
-    return static_cast<int32_t>(end_ - first_);
-  }
-
- private:
-  Tap<R>*first_, *end_;
-  int32_t top_ = -1;
-  R lightest_ = 1;
-};
 
 template <typename R>
 class PlaneBins {
@@ -113,19 +62,13 @@ class PlaneBins {
     }
   }
 
-  // With offsets, each bin has its own two sides. Without, a row of bins shares one and so does a
-  // column. Returns the taps that the sides point to.
-  std::vector<Tap<R>> FindSides(Range range) const {
-    const SampleGeometry<R> geometry = geometry_;
-    const int64_t room = geometry.max_taps() + TapList<R>::kSpareRoom;
-    std::vector<Tap<R>> taps(4 * range.size() * sides_per_roi_ + room);
-    int64_t used = 0;
-    TapSide<R>*const first = &sides_[range.begin * sides_per_roi_], *side = first;
-    const auto find = [&](const Bin& bin, Axis axis) DETOPS_INLINED {
-      if (used + room > static_cast<int64_t>(taps.size())) taps.resize(2 * taps.size());
-      TapList<R> list(&taps[used]);
-      geometry.TapsOf(bin, axis, list);
-      used += side->size = list.Finish();
+  // Numbers the ROIs' sides, and calls find(bin, axis) for each. With offsets, each bin has its own
+  // two. Without, a row of bins shares one and so does a column.
+  template <typename Find>
+  DETOPS_INLINE void ForEachSide(const SampleGeometry<R>& geometry, Range range, Find find) const {
+    TapSide<R>* side = &sides_[range.begin * sides_per_roi_];
+    const auto add = [&](const Bin& bin, Axis axis) DETOPS_INLINED {
+      find(bin, axis);
       side++->index = axis == kY ? geometry.Index({bin.roi, bin.row, 0, bin.offset_class})
                                  : int64_t{bin.col} * geometry.classes;
     };
@@ -134,23 +77,37 @@ class PlaneBins {
       if (geometry.offsets) {
         for (int64_t row = 0; row < rows_.size(); ++row) {
           for (int64_t col = 0; col < cols_.size(); ++col) {
-            find(BinAt(rois_[n], row, col), kY);
-            find(BinAt(rois_[n], row, col), kX);
+            add(BinAt(rois_[n], row, col), kY);
+            add(BinAt(rois_[n], row, col), kX);
           }
         }
       } else {
-        for (int64_t row = 0; row < rows_.size(); ++row) find(BinAt(rois_[n], row, 0), kY);
-        for (int64_t col = 0; col < cols_.size(); ++col) find(BinAt(rois_[n], 0, col), kX);
+        for (int64_t row = 0; row < rows_.size(); ++row) add(BinAt(rois_[n], row, 0), kY);
+        for (int64_t col = 0; col < cols_.size(); ++col) add(BinAt(rois_[n], 0, col), kX);
       }
     }
-    taps.resize(used + kFewTaps);
-    const Tap<R>* tap = taps.data();
-    for (TapSide<R>* own = first; own < side; tap += own++->size) {
-      own->taps = tap;
-      own->begin = own->size > 0 ? tap->cell : 0;
-      own->end = own->size > 0 ? tap[own->size - 1].cell + 1 : 0;
+  }
+
+  // Returns the taps that the sides point to.
+  std::vector<Tap<R>> FindSides(Range range) const {
+    const SampleGeometry<R> geometry = geometry_;
+    TapStore<R> store(&sides_[range.begin * sides_per_roi_], range.size() * sides_per_roi_);
+    if constexpr (std::is_same_v<R, float>) {
+      if (DeformableSides::Suits(geometry)) {
+        DeformableSides sides(geometry, store);
+        ForEachSide(geometry, range,
+                    [&](const Bin& bin, Axis axis) DETOPS_INLINED { sides.Add(bin, axis); });
+        sides.Flush();
+        return store.Finish();
+      }
     }
-    return taps;
+    const int64_t room = geometry.max_taps() + TapList<R>::kSpareRoom;
+    ForEachSide(geometry, range, [&](const Bin& bin, Axis axis) DETOPS_INLINED {
+      TapList<R> list(store.Room(room));
+      geometry.TapsOf(bin, axis, list);
+      store.EndSide(list.Finish());
+    });
+    return store.Finish();
   }
 
   const SampleGeometry<R>& geometry_;

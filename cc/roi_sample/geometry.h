@@ -115,6 +115,15 @@ struct SampleGeometry {
   DETOPS_INLINE AlignedBins Aligned(int64_t roi, Axis axis) const {
     return AlignedBins(ExtentOf(roi, axis), scale, aligned, sampling_ratio);
   }
+  DETOPS_INLINE RoundedBins Deformable(int64_t roi, Axis axis) const {
+    return RoundedBins(ExtentOf(roi, axis), scale, 0.5f);
+  }
+  // NaN unless both of the bin's offsets are finite.
+  DETOPS_INLINE R OffsetOf(const Bin& bin, Axis axis) const {
+    if (!offsets) return 0;
+    const R* pair = offsets + OffsetsAt(bin);
+    return IsFinite(pair[0]) && IsFinite(pair[1]) ? pair[axis == kX ? 0 : 1] : NAN;
+  }
   // Gives the bin's taps along `axis` to `list` (samples.h). The map must have cells.
   template <typename List>
   DETOPS_INLINE void TapsOf(const Bin& bin, Axis axis, List& list) const {
@@ -128,11 +137,10 @@ struct SampleGeometry {
       case Sampling::kAverage:
         return AverageTaps<R>(extent, scale, index, list);
       case Sampling::kDeformable:
-        const R* shift = offsets ? offsets + OffsetsAt(bin) : nullptr;
-        if (shift && !(IsFinite(shift[0]) && IsFinite(shift[1]))) return list.Add({0, NAN, NAN});
-        return DeformableTaps<R>(RoundedBins(extent, scale, 0.5f), index, extent.size,
-                                 sampling_ratio, shift ? shift[axis == kX ? 0 : 1] : 0,
-                                 offset_scale, list);
+        const R offset = OffsetOf(bin, axis);
+        if (offset != offset) return list.Add({0, NAN, NAN});
+        return DeformableTaps<R>(Deformable(bin.roi, axis), index, extent.size, sampling_ratio,
+                                 offset, offset_scale, list);
     }
   }
 

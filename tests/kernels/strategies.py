@@ -49,7 +49,7 @@ def _deformable_pooling(draw):
             offsets=st.tuples(st.integers(1, 5), st.just(classes)) | st.none(),
             output_size=st.integers(1, 4),
             group_size=st.none() | st.integers(1, 3),
-            sampling_ratio=st.integers(1, 4),
+            sampling_ratio=st.integers(1, 6),
             offset_scale=st.sampled_from([0.1, 0.5, 0.0]),
         )
     )

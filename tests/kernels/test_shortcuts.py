@@ -73,6 +73,24 @@ def test_flipped_boxes_in_patches(kernels, name):
     assert_matches_reference(kernels, call.with_entry("rois", np.s_[::2], flipped))
 
 
+@pytest.mark.parametrize("sampling_ratio", [1, 2, 3, 4, 5])
+def test_deformable_sides_that_share_a_vector(kernels, sampling_ratio):
+    options = {"output_size": 2, "sampling_ratio": sampling_ratio, "offset_scale": 0.25}
+    call = samples.pooling("deformable_psroi_pool", rois=45, offsets=(2, 1), **options)
+    # Samples on cells' centres or clamped to the edge must not read the next cell.
+    call = call.with_entry("rois", np.s_[:12, 1:], [1, 1, 4, 4])
+    call = call.with_entry("offsets", np.s_[:12], call["offsets"][:12].round() + 0.5)
+    call = call.with_entry("offsets", np.s_[13, 0, 1], [1e30, -1e30])
+    assert_matches_reference(kernels, call)
+
+    call = call.with_entry("features", np.s_[:, [2, 5], :, :4], np.inf)
+    expected = Reference().forward(call)
+    for roi, axis, offset in [(19, 0, np.nan), (25, 1, np.inf)]:
+        call = call.with_entry("offsets", np.s_[roi, 0, 1, axis], offset)
+        expected[roi, 0, 1] = np.nan
+    assert_results_close(kernels.forward(call), expected, tolerance(call))
+
+
 def _on_a_grid(**options):
     """Anchors in their usual order, in eighths so that IoUs tie. Every truth comes twice."""
     cells = itertools.product([1, 2, 4, 12], range(24), range(24), [(1, 1), (2, 1)])

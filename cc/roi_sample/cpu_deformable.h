@@ -1,0 +1,127 @@
+// DeformableTaps (samples.h) for a vector of sides at once, with the same bits. Each deformable bin
+// has sides of its own and few channels, so finding its taps one by one takes longer than its sums.
+#pragma once
+
+#include "cc/roi_sample/cpu_sides.h"
+#include "cc/roi_sample/geometry.h"
+#include "cc/simd/transpose.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+
+class DeformableSides {
+  static constexpr int kSamples = 4, kStep = kLanes<float>;
+
+ public:
+  static bool Suits(const SampleGeometry<float>& geometry) {
+    return geometry.sampling == Sampling::kDeformable && geometry.sampling_ratio <= kSamples;
+  }
+
+  DeformableSides(const SampleGeometry<float>& geometry, TapStore<float>& store)
+      : geometry_(geometry), store_(store) {}
+
+  DETOPS_INLINE void Add(const Bin& bin, Axis axis) {
+    const RoundedBins bins = geometry_.Deformable(bin.roi, axis);
+    edges_[count_] = bins.Edge(axis == kY ? bin.row : bin.col);
+    lengths_[count_] = bins.length;
+    steps_[count_] = bins.step;
+    offsets_[count_] = geometry_.OffsetOf(bin, axis);
+    sizes_[count_] = geometry_.ExtentOf(bin.roi, axis).size;
+    if (++count_ == kStep) Flush();
+  }
+
+  // Gives the store the sides that were added. It must follow the last Add().
+  [[gnu::noinline]] void Flush() {
+    const TapLanes taps = Interpolate();
+    // A lane of each field of each tap, turned so that a side's taps lie together.
+    Square<float> squares[CeilDiv(3 * 2 * kSamples, kStep)] = {};
+    const auto field = [&](int n) -> Vec<float>& { return squares[n / kStep][n % kStep]; };
+    for (int n = 0; n < 2 * kSamples; ++n) {
+      field(3 * n) = BitCast<Vec<float>>(taps.cells[n]);
+      field(3 * n + 1) = taps.weights[n];
+      field(3 * n + 2) = taps.slopes[n];
+    }
+    for (Square<float>& square : squares) Transpose<float>(square);
+
+    for (int lane = 0; lane < count_; ++lane) {
+      Tap<float>* first = store_.Room(CeilDiv(sizeof squares / kStep, sizeof(Tap<float>)));
+      float* target = reinterpret_cast<float*>(first);
+      for (const Square<float>& square : squares) {
+        Store(target, square[lane]);
+        target += kStep;
+      }
+      const int32_t size = taps.sizes[lane];
+      store_.EndSide(taps.has_weightless[lane] ? DropWeightless(first, size) : size);
+    }
+    count_ = 0;
+  }
+
+ private:
+  // A TapList in each lane.
+  struct TapLanes {
+    Vec<int32_t> cells[2 * kSamples], sizes, has_weightless;
+    Vec<float> weights[2 * kSamples], slopes[2 * kSamples];
+
+    // Adds to the taps at `places`, which are below `limit`.
+    DETOPS_INLINE void Add(Vec<int32_t> places, int limit, Vec<int32_t> cell, Vec<float> weight,
+                           Vec<float> slope) {
+      for (int n = 0; n < limit; ++n) {
+        cells[n] = places == n ? cell : cells[n];
+        weights[n] = places == n ? weights[n] + weight : weights[n];
+        slopes[n] = places == n ? slopes[n] + slope : slopes[n];
+      }
+    }
+  };
+
+  static DETOPS_INLINE Vec<float> ToFloat(Vec<int32_t> whole) {
+    return __builtin_convertvector(whole, Vec<float>);
+  }
+
+  DETOPS_INLINE TapLanes Interpolate() const {
+    const Vec<float> offset = Load(offsets_), length = Load(lengths_);
+    const Vec<float> origin = Load(edges_) + geometry_.offset_scale * offset * length;
+    const Vec<float> spacing = Load(steps_) / static_cast<float>(geometry_.sampling_ratio);
+    const Vec<float> far_edge = ToFloat(Load(sizes_)) - 0.5f, last = ToFloat(Load(sizes_) - 1);
+
+    Vec<float> positions[kSamples];
+    Vec<int32_t> inside[kSamples], count{};
+    for (int n = 0; n < kSamples; ++n) {
+      positions[n] = origin + static_cast<float>(n) * spacing;
+      inside[n] = (positions[n] >= -0.5f) & (positions[n] <= far_edge) &
+                  (Broadcast(n) < geometry_.sampling_ratio);
+      count -= inside[n];
+    }
+    const Vec<float> weight = 1 / ToFloat(count);
+    const Vec<float> full_slope = weight * (geometry_.offset_scale * length);
+
+    TapLanes taps{};
+    Vec<int32_t> top = Broadcast(-1);
+#pragma GCC unroll 4
+    for (int n = 0; n < kSamples; ++n) {
+      const Vec<float> position = Min(Max(positions[n], Vec<float>{}), last);
+      const Vec<int32_t> cell = __builtin_convertvector(position, Vec<int32_t>);
+      const Vec<float> fraction = position - ToFloat(cell);
+      const Vec<float> slope = Where(fraction > 0, full_slope);
+      taps.sizes += inside[n] & Min(cell + 1 - top, Broadcast(2));
+      top = inside[n] ? cell + 1 : top;
+      taps.has_weightless |= inside[n] & (fraction * weight == 0);
+      const Vec<int32_t> end = inside[n] & taps.sizes;
+      taps.Add(end - 2, 2 * n + 1, cell, (1 - fraction) * weight, -slope);
+      taps.Add(end - 1, 2 * n + 2, cell + 1, fraction * weight, slope);
+    }
+    // With a NaN offset no sample is inside, and the side gets one tap of NaN.
+    const Vec<int32_t> spoiled = offset != offset;
+    taps.Add(~spoiled, 1, Vec<int32_t>{}, offset, offset);
+    taps.sizes -= spoiled;
+    return taps;
+  }
+
+  const SampleGeometry<float>& geometry_;
+  TapStore<float>& store_;
+  float edges_[kStep] = {}, lengths_[kStep] = {}, steps_[kStep] = {}, offsets_[kStep] = {};
+  int32_t sizes_[kStep] = {};
+  int count_ = 0;
+};
+
+}  // namespace DETOPS_BACKEND
+}  // namespace detops
