@@ -38,6 +38,14 @@
 #error "CMake defines the backend of each kernel file."
 #endif
 
+#if defined(__SANITIZE_ADDRESS__)
+#define DETOPS_ASAN
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define DETOPS_ASAN
+#endif
+#endif
+
 #define DETOPS_PRAGMA_TEXT(...) _Pragma(#__VA_ARGS__)
 #define DETOPS_PRAGMA(...) DETOPS_PRAGMA_TEXT(__VA_ARGS__)
 
@@ -68,7 +76,7 @@ DETOPS_PRAGMA(GCC target(DETOPS_TARGET))
 #endif
 // The same for a lambda, after its parameters. AddressSanitizer would take minutes to compile the
 // large functions that result.
-#ifdef __SANITIZE_ADDRESS__
+#ifdef DETOPS_ASAN
 #define DETOPS_INLINED
 #else
 #define DETOPS_INLINED __attribute__((always_inline))

@@ -91,7 +91,9 @@ class PlaneBins {
   // Returns the taps that the sides point to.
   std::vector<Tap<R>> FindSides(Range range) const {
     const SampleGeometry<R> geometry = geometry_;
-    TapStore<R> store(&sides_[range.begin * sides_per_roi_], range.size() * sides_per_roi_);
+    const int64_t room = geometry.max_taps() + TapList<R>::kSpareRoom;
+    TapStore<R> store(&sides_[range.begin * sides_per_roi_],
+                      kFewTaps * range.size() * sides_per_roi_ + room);
     if constexpr (std::is_same_v<R, float>) {
       if (DeformableSides::Suits(geometry)) {
         DeformableSides sides(geometry, store);
@@ -101,7 +103,6 @@ class PlaneBins {
         return store.Finish();
       }
     }
-    const int64_t room = geometry.max_taps() + TapList<R>::kSpareRoom;
     ForEachSide(geometry, range, [&](const Bin& bin, Axis axis) DETOPS_INLINED {
       TapList<R> list(store.Room(room));
       geometry.TapsOf(bin, axis, list);

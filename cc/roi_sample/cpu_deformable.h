@@ -26,7 +26,7 @@ class DeformableSides {
     lengths_[count_] = bins.length;
     steps_[count_] = bins.step;
     offsets_[count_] = geometry_.OffsetOf(bin, axis);
-    sizes_[count_] = geometry_.ExtentOf(bin.roi, axis).size;
+    map_sizes_[count_] = geometry_.ExtentOf(bin.roi, axis).size;
     if (++count_ == kStep) Flush();
   }
 
@@ -34,6 +34,7 @@ class DeformableSides {
   [[gnu::noinline]] void Flush() {
     const TapLanes taps = Interpolate();
     // A lane of each field of each tap, turned so that a side's taps lie together.
+    static_assert(offsetof(Tap<float>, weight) == 4 && sizeof(Tap<float>) == 12);
     Square<float> squares[CeilDiv(3 * 2 * kSamples, kStep)] = {};
     const auto field = [&](int n) -> Vec<float>& { return squares[n / kStep][n % kStep]; };
     for (int n = 0; n < 2 * kSamples; ++n) {
@@ -62,7 +63,7 @@ class DeformableSides {
     Vec<int32_t> cells[2 * kSamples], sizes, has_weightless;
     Vec<float> weights[2 * kSamples], slopes[2 * kSamples];
 
-    // Adds to the taps at `places`, which are below `limit`.
+    // Adds to the taps at `places`, which are below `limit`. A negative place adds nothing.
     DETOPS_INLINE void Add(Vec<int32_t> places, int limit, Vec<int32_t> cell, Vec<float> weight,
                            Vec<float> slope) {
       for (int n = 0; n < limit; ++n) {
@@ -81,7 +82,8 @@ class DeformableSides {
     const Vec<float> offset = Load(offsets_), length = Load(lengths_);
     const Vec<float> origin = Load(edges_) + geometry_.offset_scale * offset * length;
     const Vec<float> spacing = Load(steps_) / static_cast<float>(geometry_.sampling_ratio);
-    const Vec<float> far_edge = ToFloat(Load(sizes_)) - 0.5f, last = ToFloat(Load(sizes_) - 1);
+    const Vec<float> far_edge = ToFloat(Load(map_sizes_)) - 0.5f,
+                     last = ToFloat(Load(map_sizes_) - 1);
 
     Vec<float> positions[kSamples];
     Vec<int32_t> inside[kSamples], count{};
@@ -119,7 +121,7 @@ class DeformableSides {
   const SampleGeometry<float>& geometry_;
   TapStore<float>& store_;
   float edges_[kStep] = {}, lengths_[kStep] = {}, steps_[kStep] = {}, offsets_[kStep] = {};
-  int32_t sizes_[kStep] = {};
+  int32_t map_sizes_[kStep] = {};
   int count_ = 0;
 };
 

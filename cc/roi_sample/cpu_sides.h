@@ -66,8 +66,8 @@ class TapList {
 template <typename R>
 class TapStore {
  public:
-  TapStore(TapSide<R>* first, int64_t sides)
-      : first_(first), next_(first), taps_(kFewTaps * sides, Tap<R>{}) {}
+  // It grows if `room` proves too little.
+  TapStore(TapSide<R>* first, int64_t room) : first_(first), next_(first), taps_(room, Tap<R>{}) {}
 
   // Where the next side's taps go.
   DETOPS_INLINE Tap<R>* Room(int64_t room) {

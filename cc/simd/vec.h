@@ -142,11 +142,11 @@ DETOPS_INLINE void EndStreams() {
 #endif
 }
 
-// Stores the first `count` lanes, or all if there are no more than that.
+// Stores the first `count` lanes, or all if there are no more than that. `count` is at least 0.
 template <typename T>
 DETOPS_INLINE void StoreFirst(T* target, Vec<LaneOf<T>> value, int64_t count) {
   constexpr int kAll = kLanes<LaneOf<T>>;
-#ifdef DETOPS_AVX512
+#if defined(DETOPS_AVX512) && !defined(DETOPS_ASAN)  // which would not see a masked store
   const auto mask = static_cast<__mmask16>((1 << Min<int64_t>(count, kAll)) - 1);
   if constexpr (std::is_same_v<T, float>) return _mm512_mask_storeu_ps(target, mask, value);
 #endif

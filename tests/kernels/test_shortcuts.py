@@ -91,6 +91,16 @@ def test_deformable_sides_that_share_a_vector(kernels, sampling_ratio):
     assert_results_close(kernels.forward(call), expected, tolerance(call))
 
 
+@pytest.mark.parametrize("sampling_ratio", [1, 2, 3, 4])
+def test_deformable_weights_have_the_bits_of_the_scalar_code(kernels, sampling_ratio):
+    options = {"output_size": 2, "group_size": 1, "sampling_ratio": sampling_ratio}
+    call = samples.pooling("deformable_psroi_pool", rois=45, offsets=(2, 1), **options)
+    # With a channel for each cell, a bin's output is its weights.
+    cells = np.eye(7 * 9, dtype=np.float32).reshape(1, 7, 9, -1)
+    call = call.replace(features=cells.repeat(2, axis=0))
+    assert_same_bits(kernels.forward(call), Kernels("emulated").forward(call))
+
+
 def _on_a_grid(**options):
     """Anchors in their usual order, in eighths so that IoUs tie. Every truth comes twice."""
     cells = itertools.product([1, 2, 4, 12], range(24), range(24), [(1, 1), (2, 1)])
