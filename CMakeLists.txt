@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(detops LANGUAGES CXX)
 
 set(DETOPS_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (if nvcc is found)")
-set(DETOPS_WIDE_ISAS "avx2;avx512" CACHE STRING "The instruction sets to build beside SSE2")
+set(DETOPS_ISAS "sse2;avx2;avx512" CACHE STRING "The instruction sets to build on x86-64")
 option(DETOPS_TENSORFLOW "Build the TensorFlow and XLA libraries" ON)
 option(DETOPS_WERROR "Treat warnings as errors" OFF)
 set(DETOPS_SANITIZE "" CACHE STRING "Sanitizers for the host code, such as address,undefined")

@@ -7,6 +7,8 @@ An *implementation* is any object with two methods, both from NumPy to NumPy:
 """
 
 import contextlib
+import functools
+import pickle
 
 import numpy as np
 
@@ -125,7 +127,13 @@ def tolerance(call):
     return {"dense_crf": 1e-4, "roi_pool": 2e-5, "target_assign": 0}.get(call.op, 1e-5)
 
 
+@functools.lru_cache(maxsize=8)
+def _reference_results(pickled_call):
+    """The references are slow, and one backend or mode after another makes the same call."""
+    return evaluate(Reference(), pickle.loads(pickled_call))
+
+
 def assert_matches_reference(implementation, call):
     assert_results_close(
-        evaluate(implementation, call), evaluate(Reference(), call), tolerance(call)
+        evaluate(implementation, call), _reference_results(pickle.dumps(call)), tolerance(call)
     )

@@ -12,7 +12,10 @@ const char* NameOf(Backend backend) {
 
 std::vector<Backend> CpuBackends() {
 #ifdef __x86_64__
-  std::vector<Backend> backends = {Backend::kSse2};
+  std::vector<Backend> backends;
+#ifdef DETOPS_HAS_SSE2
+  backends.push_back(Backend::kSse2);
+#endif
   // F16C, which those kernels use too, is older than AVX2 on both Intel and AMD.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return backends;
 #ifdef DETOPS_HAS_AVX2
@@ -31,6 +34,10 @@ std::vector<Backend> CpuBackends() {
 }
 
 static Status ChooseCpuBackend(Backend* chosen) {
+  if (CpuBackends().empty()) {
+    return {Code::kInvalidArgument,
+            "This CPU runs none of the instruction sets that were built. Add sse2 to DETOPS_ISAS."};
+  }
   const char* forced = std::getenv("DETOPS_ISA");
   std::string names;
   for (Backend backend : CpuBackends()) {

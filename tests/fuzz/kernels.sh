@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 
 folder=$PWD/build/fuzz
 sanitizers=address,undefined,float-cast-overflow
-cmake -S . -B "$folder" -DDETOPS_TENSORFLOW=OFF -DDETOPS_CUDA=OFF -DDETOPS_WIDE_ISAS=avx2 \
+cmake -S . -B "$folder" -DDETOPS_TENSORFLOW=OFF -DDETOPS_CUDA=OFF '-DDETOPS_ISAS=sse2;avx2' \
   -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
   -DDETOPS_SANITIZE=fuzzer-no-link,$sanitizers
 cmake --build "$folder" --target detops_kernels --parallel "$(nproc)"

@@ -15,8 +15,8 @@ from tests.processes import CHECKOUT
 
 RECIPE = CHECKOUT / "examples" / "serving"
 
-# What the server has no use for: the Python binding, and XLA.
-LEFT_OUT = re.compile(r"cc/binding/|tf_ops/xla_")
+# What the server has no use for: the Python binding, XLA, and CMake's precompiled headers.
+LEFT_OUT = re.compile(r"cc/binding/|tf_ops/xla_|.*/cmake_pch")
 
 
 def bazel_compilations():
