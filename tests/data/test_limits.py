@@ -67,7 +67,9 @@ def messages(tmp_path_factory):
     for case, (name, content, _) in CASES.items():
         write(root / case, {"a.jpg": picture(), "a.txt": ""})
         if isinstance(content, int):
-            os.truncate(write(root / case, {name: ""}) / name, content)  # Sparse: it takes no disk.
+            # Sparse, so it takes no disk. Zeros alone would pass for UTF-32, and decode to a
+            # quarter of their size.
+            os.truncate(write(root / case, {name: "    "}) / name, content)
         else:
             write(root / case, {name: content})
     done = subprocess.run(
