@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests the kernels under GCC's sanitizers.
-#   address: every instruction set of this CPU, or those in $DETOPS_ISAS, and the emulated CUDA
-#            kernels, for bad accesses and undefined behaviour
+#   address: every instruction set and the emulated CUDA kernels, for bad accesses and undefined
+#            behaviour
 #   thread:  the tests that share work among threads, for data races
 # Usage: tests/run_sanitized.sh address|thread [PYTEST_OPTION...]
 set -euo pipefail
@@ -12,8 +12,7 @@ case $kind in
   address)
     isas='sse2;avx2'
     if grep -q avx512f /proc/cpuinfo; then isas+=';avx512'; fi
-    options=(-DDETOPS_SANITIZE=address,undefined,float-cast-overflow
-      -DDETOPS_ISAS="${DETOPS_ISAS:-$isas}")
+    options=(-DDETOPS_SANITIZE=address,undefined,float-cast-overflow -DDETOPS_ISAS="$isas")
     runtime=libasan.so
     tests=(tests/kernels)
     ;;
@@ -37,7 +36,7 @@ tests/build_kernels.sh "build/$kind" -DDETOPS_CUDA=OFF -DCMAKE_CXX_COMPILER=g++ 
 # exceptions it intercepts. Python frees little at exit, so leaks are not looked for.
 python=$(python3 -c 'import sys; print(sys.executable)')
 LD_PRELOAD="$(g++ -print-file-name=$runtime) $(g++ -print-file-name=libstdc++.so)" \
-  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=4:allocator_may_return_null=1 \
+  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
   TSAN_OPTIONS=halt_on_error=1 \
   OPENBLAS_NUM_THREADS=1 \
   PYTHONPATH=$PWD/build/$kind/site \

@@ -1,6 +1,5 @@
 """The calls on which the CPU kernels take shortcuts, with the values that could mislead them."""
 
-import functools
 import itertools
 
 import numpy as np
@@ -14,7 +13,6 @@ from tests.calls import (
     assert_matches_reference,
     assert_results_close,
     assert_same_bits,
-    evaluate,
     tolerance,
 )
 from tests.kernels.driver import CPU_BACKENDS, Kernels, on_backends
@@ -37,16 +35,10 @@ def _patched(name, dtype):
     return call.replace(features=features).astype(dtype)
 
 
-@functools.cache
-def _patched_reference(name, dtype):
-    return evaluate(Reference(), _patched(name, dtype))
-
-
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, *HALF_TYPES], ids=np.dtype)
 @pytest.mark.parametrize("name", samples.PATCHED)
 def test_patches(kernels, name, dtype):
-    call = _patched(name, dtype)
-    assert_results_close(evaluate(kernels, call), _patched_reference(name, dtype), tolerance(call))
+    assert_matches_reference(kernels, _patched(name, dtype))
 
 
 @pytest.mark.parametrize("name", samples.PATCHED)
