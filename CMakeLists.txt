@@ -1,9 +1,13 @@
 cmake_minimum_required(VERSION 3.25)
+if(NOT CMAKE_HOST_LINUX)
+  message(FATAL_ERROR "detops builds only on Linux. On Windows, use WSL; on macOS, a container.")
+endif()
 project(detops LANGUAGES CXX)
 
 set(DETOPS_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO (if nvcc is found)")
 set(DETOPS_ISAS "sse2;avx2;avx512" CACHE STRING "The instruction sets to build on x86-64")
 option(DETOPS_TENSORFLOW "Build the TensorFlow and XLA libraries" ON)
+option(DETOPS_EMULATED "Also build the CUDA kernels for the host, for tests" OFF)
 option(DETOPS_WERROR "Treat warnings as errors" OFF)
 set(DETOPS_SANITIZE "" CACHE STRING "Sanitizers for the host code, such as address,undefined")
 
@@ -29,7 +33,11 @@ if(DETOPS_SANITIZE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${host_options}>")
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python REQUIRED COMPONENTS Interpreter OPTIONAL_COMPONENTS Development.Module)
+if(NOT Python_Development.Module_FOUND)
+  message(FATAL_ERROR "detops needs the headers of Python ${Python_VERSION}. They are in the "
+                      "package python3-dev on Debian and Ubuntu, and python3-devel on Fedora.")
+endif()
 include(cmake/Cuda.cmake)
 
 add_subdirectory(cc)

@@ -1,4 +1,5 @@
 // The list of all ops.
+#include "cc/check_row_lengths/op.h"
 #include "cc/core/typed_op_def.h"
 #include "cc/deform_sample/op.h"
 #include "cc/lattice/op.h"
@@ -23,7 +24,8 @@ const std::vector<const OpDef*>& Ops() {
                                   DeformSample, DeformSampleGrad, DeformSampleOffsetsGrad,  //
                                   MultiBoxTarget, TargetAssign, Nms,                        //
                                   LatticeBuild, LatticeBuildGrad, LatticeFilter,            //
-                                  LatticeFilterWeightsGrad, MeanFieldUpdate, SwapAxes>();
+                                  LatticeFilterWeightsGrad, MeanFieldUpdate,                //
+                                  SwapAxes, CheckRowLengths>();
   return ops;
 }
 

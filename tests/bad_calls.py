@@ -13,22 +13,17 @@ from tests.worked_examples import INF, NAN
 class BadValue(NamedTuple):
     """A good call with `value` at `index` of `argument`.
 
-    A CPU refuses it. A GPU cannot without a sync, and acts as if `padding` held -1 in that row.
+    A CPU refuses it. A GPU cannot without a sync, and gives NaN.
     """
 
     good: Call
     argument: str
     index: tuple
     value: float
-    padding: tuple
 
     @property
     def call(self):
         return self.good.with_entry(self.argument, self.index, self.value)
-
-    @property
-    def as_padding(self):
-        return self.good.with_entry(*self.padding, -1)
 
     @property
     def message(self):
@@ -39,18 +34,18 @@ class BadValue(NamedTuple):
 
 
 def _bad_roi(call, column, value):
-    return BadValue(call, "rois", (3, column), value, ("rois", (3, 0)))
+    return BadValue(call, "rois", (3, column), value)
 
 
 def _bad_truth(call, value):
     good = call.with_entry("labels", (1, 3), 2)
-    return BadValue(good, "boxes", (1, 3, 2), value, ("labels", (1, 3)))
+    return BadValue(good, "boxes", (1, 3, 2), value)
 
 
 def _bad_index(argument, value):
     """Image 1 has four truths, of which row 2 is padding, and there are 11 anchors."""
     call = samples.assignment().with_entry("labels", 1, [5, 6, -1, 7]).with_entry("matches", 1, 0)
-    return BadValue(call, argument, (1, 3), value, (argument, (1, 3)))
+    return BadValue(call, argument, (1, 3), value)
 
 
 ROI_FAULTS = {
@@ -69,6 +64,8 @@ BAD_ROIS = {
 BAD_TARGETS = {
     "matching-nan_truth": _bad_truth(samples.SELECTION["matching"], NAN),
     "mining-infinite_truth": _bad_truth(samples.SELECTION["mining"], INF),
+    "label_minus_two": BadValue(samples.SELECTION["mining"], "labels", (1, 3), -2),
+    "nan_anchor": BadValue(samples.SELECTION["matching"], "anchors", (1, 3, 0), NAN),
     "match_past_the_truths": _bad_index("matches", 4),
     "match_minus_two": _bad_index("matches", -2),
     "match_of_a_padding_row": _bad_index("matches", 2),
@@ -78,7 +75,7 @@ BAD_TARGETS = {
 
 POSITION_LIMIT = 262144
 BAD_POSITIONS = {
-    name: BadValue(samples.filtering(shape=(2, 9)), "positions", (1, 7, 2), value, ())
+    name: BadValue(samples.filtering(shape=(2, 9)), "positions", (1, 7, 2), value)
     for name, value in {"nan_position": NAN, "infinite_position": -INF, "far_position": 3e5}.items()
 }
 

@@ -32,7 +32,8 @@ cross_build() {
     -DPython_INCLUDE_DIR="$root/usr/include/python3.11" \
     -Dpybind11_DIR="$site/pybind11/share/cmake/pybind11" -DPYBIND11_USE_CROSSCOMPILING=ON \
     -DPYTHON_MODULE_EXTENSION=.so -DPYTHON_MODULE_DEBUG_POSTFIX= -DPYTHON_IS_DEBUG=OFF \
-    -DDETOPS_TENSORFLOW=OFF -DDETOPS_CUDA=OFF -DDETOPS_WERROR=ON -DCMAKE_POLICY_DEFAULT_CMP0190=NEW
+    -DDETOPS_TENSORFLOW=OFF -DDETOPS_CUDA=OFF -DDETOPS_WERROR=ON -DDETOPS_EMULATED=ON \
+    -DCMAKE_POLICY_DEFAULT_CMP0190=NEW
   cmake --build "$folder" --parallel "$(nproc)"
   cmake --install "$folder" --prefix "$site"
   cp python/detops_kernels/*.py "$site/detops_kernels"

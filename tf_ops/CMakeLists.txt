@@ -1,6 +1,6 @@
 # libdetops_ops.so and libdetops_xla.so. They are apart so that the ops still load where the XLA
 # part cannot.
-execute_process(COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/installed_tensorflow.py
+execute_process(COMMAND ${Python_EXECUTABLE} ${PROJECT_SOURCE_DIR}/build_support/installed_tensorflow.py
                 OUTPUT_VARIABLE tensorflow_facts OUTPUT_STRIP_TRAILING_WHITESPACE
                 COMMAND_ERROR_IS_FATAL ANY)
 list(GET tensorflow_facts 0 tensorflow_version)
@@ -23,6 +23,10 @@ check_linker_flag(CXX -fuse-ld=gold have_gold)
 if(have_gold)
   target_link_options(tensorflow INTERFACE -fuse-ld=gold)
 endif()
+
+# Nearly all of these files' time goes to TensorFlow's headers. The lowering runs once a graph.
+set_source_files_properties(ops.cc xla_handlers.cc PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(xla_lowering.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(detops_ops MODULE ops.cc)
 target_link_libraries(detops_ops PRIVATE detops_kernels tensorflow)

@@ -130,7 +130,7 @@ class GpuKernel : public Kernel {
 [[maybe_unused]] const bool registered = [] {
   for (const OpDef* op : Ops()) RegisterOp(*op);
   RegisterKernels<CpuKernel>(tf::DEVICE_CPU);
-  if (CudaVersion()) RegisterKernels<GpuKernel>(tf::DEVICE_GPU);
+  if (UsesCuda()) RegisterKernels<GpuKernel>(tf::DEVICE_GPU);
   return true;
 }();
 

@@ -1,12 +1,8 @@
-// Runs the custom calls that xla_lowering.cc emits. Uses only XLA's header-only FFI.
+#include "tf_ops/xla_handlers.h"
+
 #include <algorithm>
 
-#include "cc/core/op_def.h"
 #include "xla/ffi/api/ffi.h"
-
-namespace xla::ffi {
-const XLA_FFI_Api* GetXlaFfiApi();  // declared by the header only from TensorFlow 2.22 on
-}
 
 namespace detops {
 namespace {
@@ -32,24 +28,38 @@ Tensor Describe(const ffi::AnyBuffer& buffer) {
 }
 
 template <typename T>
-T Read(const ffi::Dictionary& attrs, std::string_view name, const T& fallback) {
+Status Read(const ffi::Dictionary& attrs, std::string_view name, T* value) {
   using Stored = std::conditional_t<std::is_same_v<T, std::string>, std::string_view, T>;
-  const ffi::ErrorOr<Stored> value = attrs.get<Stored>(name);
-  return value.has_value() ? T(*value) : fallback;
+  const ffi::ErrorOr<Stored> stored = attrs.get<Stored>(name);
+  if (!stored.has_value()) {
+    const char* type = std::is_same_v<T, int64_t> ? "an int64"
+                       : std::is_same_v<T, float> ? "a float32"
+                       : std::is_same_v<T, bool>  ? "a bool"
+                                                  : "a string";
+    return {Code::kInvalidArgument,
+            Concat("detops: the attribute `", name, "` must be ", type, ", but it is ",
+                   attrs.contains(name) ? "of another type." : "missing.")};
+  }
+  *value = *stored;
+  return {};
 }
 
-ffi::Error Run(const Context& context, const ffi::RemainingArgs& args,
-               const ffi::RemainingRets& results, const ffi::Dictionary& attrs) {
-  const auto name = Read<std::string>(attrs, "op", "");
+ffi::Error Run(Context context, const ffi::RemainingArgs& args, const ffi::RemainingRets& results,
+               const ffi::Dictionary& attrs) {
+  std::string name;
+  if (const Status status = Read(attrs, "op", &name); !status.ok()) return ToFfi(status);
   const auto op =
       std::find_if(Ops().begin(), Ops().end(), [&](auto* o) { return o->name == name; });
   if (op == Ops().end()) return ffi::Error::Internal("detops has no op \"" + name + "\".");
 
+  Status status = Read(attrs, "deterministic", &context.deterministic);
   Call call;
   for (const AttrSpec& spec : (*op)->attrs) {
-    const auto read = [&](const auto& like) { return AttrValue(Read(attrs, spec.name, like)); };
-    call.attrs.push_back(std::visit(read, spec.default_value));
+    AttrValue& value = call.attrs.emplace_back(spec.default_value);
+    if (status.ok())
+      status = std::visit([&](auto& v) { return Read(attrs, spec.name, &v); }, value);
   }
+  if (!status.ok()) return ToFfi(status);
   for (size_t i = 0; i < args.size(); ++i) {
     call.inputs.push_back(Describe(*args.get<ffi::AnyBuffer>(i)));
   }
@@ -73,23 +83,21 @@ ffi::Error RunOnGpu(void* stream, ffi::ScratchAllocator scratch, ffi::RemainingA
                     ffi::RemainingRets results, ffi::Dictionary attrs) {
   Context context = {Backend::kCuda};
   context.stream = stream;
-  context.deterministic = Read(attrs, "deterministic", false);
   context.allocate = [&](size_t bytes) { return scratch.Allocate(bytes, 16).value_or(nullptr); };
   return Run(context, args, results, attrs);
 }
 
-XLA_FFI_DEFINE_HANDLER(
-    kCpuHandler, RunOnCpu,
-    ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
-XLA_FFI_DEFINE_HANDLER(kGpuHandler, RunOnGpu,
-                       ffi::Ffi::Bind()
-                           .Ctx<ffi::PlatformStream<void*>>()
-                           .Ctx<ffi::ScratchAllocator>()
-                           .RemainingArgs()
-                           .RemainingRets()
-                           .Attrs());
-XLA_FFI_REGISTER_HANDLER(ffi::GetXlaFfiApi(), "detops", "Host", kCpuHandler);
-XLA_FFI_REGISTER_HANDLER(ffi::GetXlaFfiApi(), "detops", "CUDA", kGpuHandler);
-
 }  // namespace
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(
+    DetopsCpuHandler, RunOnCpu,
+    ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(DetopsGpuHandler, RunOnGpu,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::PlatformStream<void*>>()
+                                  .Ctx<ffi::ScratchAllocator>()
+                                  .RemainingArgs()
+                                  .RemainingRets()
+                                  .Attrs());
+
 }  // namespace detops

@@ -4,7 +4,13 @@
 #include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tf_ops/adapter.h"
+#include "tf_ops/xla_handlers.h"
+#include "xla/ffi/api/api.h"
 #include "xla/hlo/builder/xla_builder.h"
+
+namespace xla::ffi {
+const XLA_FFI_Api* GetXlaFfiApi();  // declared by the header only from TensorFlow 2.22 on
+}
 
 namespace detops {
 namespace {
@@ -20,8 +26,11 @@ struct MlirLiteral {
   std::string operator()(float value) const {
     return absl::StrFormat("0x%08X : f32", absl::bit_cast<uint32_t>(value));
   }
-  // Infer has accepted it, so it is one of a few plain words.
-  std::string operator()(const std::string& value) const { return '"' + value + '"'; }
+  std::string operator()(const std::string& value) const {
+    std::string escaped;
+    for (unsigned char letter : value) absl::StrAppendFormat(&escaped, "\\%02X", letter);
+    return '"' + escaped + '"';
+  }
 };
 
 class XlaKernel : public KernelFor<tf::XlaOpKernel> {
@@ -115,9 +124,12 @@ class XlaKernel : public KernelFor<tf::XlaOpKernel> {
 // Not REGISTER_XLA_OP, which is silently ignored once TensorFlow has run its first op.
 [[maybe_unused]] const bool registered = [] {
   RegisterKernels<XlaKernel>("XLA_CPU_JIT");
-  if (CudaVersion()) RegisterKernels<XlaKernel>("XLA_GPU_JIT");
+  if (UsesCuda()) RegisterKernels<XlaKernel>("XLA_GPU_JIT");
   return true;
 }();
+
+XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), "detops", "Host", DetopsCpuHandler);
+XLA_FFI_REGISTER_HANDLER(xla::ffi::GetXlaFfiApi(), "detops", "CUDA", DetopsGpuHandler);
 
 }  // namespace
 }  // namespace detops

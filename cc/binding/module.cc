@@ -23,7 +23,7 @@ void Raise(const Status& status) {
 
 Backend BackendNamed(const std::string& name) {
   std::vector<Backend> backends = CpuBackends();
-  backends.push_back(Backend::kEmulated);
+  if (HasEmulatedBackend()) backends.push_back(Backend::kEmulated);
   if (CudaVersion()) backends.push_back(Backend::kCuda);
   for (Backend backend : backends) {
     if (name == NameOf(backend)) return backend;
@@ -128,6 +128,8 @@ PYBIND11_MODULE(_binding, module) {
            "allocate"_a, "deterministic"_a, "seed"_a);
   module.def("ops", Ops, py::return_value_policy::reference);
   module.def("cuda_version", CudaVersion);
+  module.def("cuda_problem", CudaProblem);
+  module.def("has_emulated_backend", HasEmulatedBackend);
   module.def("cpu_backends", [] {
     std::vector<std::string> names;
     for (Backend backend : CpuBackends()) names.push_back(NameOf(backend));

@@ -60,12 +60,20 @@ DETOPS_PRAGMA(GCC target(DETOPS_TARGET))
 #define DETOPS_END_TARGET DETOPS_PRAGMA(GCC pop_options)
 #endif
 
+// Float64 is for checking gradients, not for speed, so only the narrowest instruction set has it.
+#ifdef DETOPS_WITHOUT_FLOAT64
+#define DETOPS_FLOAT64 false
+#else
+#define DETOPS_FLOAT64 true
+#endif
+
 // `Device` is Cpu (simd/vec.h) or Gpu (gpu/gpu.h).
 #define DETOPS_KERNEL(Op)                                                                       \
   template <>                                                                                   \
   void Kernel<Op, Backend::DETOPS_BACKEND_ID>(const Context& context, const Op& op, DType type, \
                                               const Call& call) {                               \
-    WithArgs<Op>(type, call, [&](const auto& args) { Run(Device(context), op, args); });        \
+    WithArgs<Op, DETOPS_FLOAT64>(type, call,                                                    \
+                                 [&](const auto& args) { Run(Device(context), op, args); });    \
   }
 
 // For small helpers that pass vectors: a call would send them through memory.

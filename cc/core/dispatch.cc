@@ -57,11 +57,11 @@ Status DefaultCpuBackend(Backend* backend) {
   return status;
 }
 
-const char* CudaVersion() {
-#ifdef DETOPS_CUDA_VERSION
-  return DETOPS_CUDA_VERSION;
+bool HasEmulatedBackend() {
+#ifdef DETOPS_HAS_EMULATED
+  return true;
 #else
-  return nullptr;
+  return false;
 #endif
 }
 

@@ -48,13 +48,16 @@ typename Op::template Args<T> BindArgs(const Call& call) {
 }
 
 // Calls `run` with the call's tensors as Args of the element type `type`.
-template <typename Op, typename Run>
+template <typename Op, bool kHasFloat64, typename Run>
 void WithArgs(DType type, const Call& call, Run run) {
   if constexpr (Op::kTakesHalf) {
     if (type == DType::kFloat16) return run(BindArgs<Op, Half>(call));
     if (type == DType::kBFloat16) return run(BindArgs<Op, BFloat16>(call));
   }
-  type == DType::kFloat64 ? run(BindArgs<Op, double>(call)) : run(BindArgs<Op, float>(call));
+  if constexpr (kHasFloat64) {
+    if (type == DType::kFloat64) return run(BindArgs<Op, double>(call));
+  }
+  run(BindArgs<Op, float>(call));
 }
 
 // Defined by DETOPS_KERNEL in the op's cpu.cc and gpu.cu. One that is missing fails the link.

@@ -92,7 +92,15 @@ DETOPS_API std::vector<Backend> CpuBackends();
 // The fastest of those, or the one that DETOPS_ISA names.
 DETOPS_API Status DefaultCpuBackend(Backend* backend);
 
+DETOPS_API bool HasEmulatedBackend();
+
 // Such as "13.0", or null in a build without CUDA.
 DETOPS_API const char* CudaVersion();
+
+// Why this machine's GPUs cannot run the CUDA kernels that were built. Empty if they can, and if
+// there is no driver or nothing was built.
+DETOPS_API std::string CudaProblem();
+
+inline bool UsesCuda() { return CudaVersion() && CudaProblem().empty(); }
 
 }  // namespace detops

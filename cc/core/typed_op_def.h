@@ -73,7 +73,9 @@ class TypedOpDef final : public OpDef {
         written += BytesOf(output);
         if (!IsGpu(context.backend)) PreferHugePages(output.data, BytesOf(output));
       }
-      if (written > 0) KernelFor(context.backend)(context, op, type, call);
+      const bool narrowest = type == DType::kFloat64 && !IsGpu(context.backend);  // see backend.h
+      const Backend backend = narrowest ? CpuBackends().front() : context.backend;
+      if (written > 0) KernelFor(backend)(context, op, type, call);
     });
   }
 
@@ -102,7 +104,9 @@ class TypedOpDef final : public OpDef {
 #ifdef DETOPS_HAS_CUDA
       DETOPS_CASE(kCuda)
 #endif
+#ifdef DETOPS_HAS_EMULATED
       DETOPS_CASE(kEmulated)
+#endif
 #undef DETOPS_CASE
       default:
         Refuse("this build has no ", NameOf(backend), " kernels.");

@@ -66,15 +66,19 @@ struct DeformGeometry {
     x.padding = x.PaddingBefore(width);
   }
 
-  DETOPS_INLINE int64_t outputs() const { return offsets.size() / offsets.shape[3]; }
+  DETOPS_INLINE int64_t outputs() const {
+    return offsets.shape[0] * offsets.shape[1] * offsets.shape[2];
+  }
   DETOPS_INLINE int64_t samples_per_pixel() const { return taps * groups; }
 
-  // The GPU takes a bad index for padding.
+  DETOPS_INLINE bool IsBad(int64_t position) const {
+    return pixels[position] < -1 || pixels[position] >= outputs();
+  }
+
+  // Padding for a bad index too.
   DETOPS_INLINE Pixel PixelAt(int64_t position) const {
     const int64_t index = pixels[position];
-    if (index < 0 || index >= offsets.shape[0] * offsets.shape[1] * offsets.shape[2]) {
-      return {-1, -1, 0, 0};
-    }
+    if (index < 0 || index >= outputs()) return {-1, -1, 0, 0};
     const int64_t line = index / offsets.shape[2], image = line / offsets.shape[1];
     return {index, image, (line - image * offsets.shape[1]) * y.stride - y.padding,
             (index - line * offsets.shape[2]) * x.stride - x.padding};
@@ -82,8 +86,8 @@ struct DeformGeometry {
 
   void Check() const {
     for (int64_t n = 0; n < pixels.size(); ++n) {
-      Require(-1 <= pixels[n] && pixels[n] < outputs(), "`pixels` row ", n, " is ", pixels[n],
-              ", but there are ", outputs(), " output pixels.");
+      Require(!IsBad(n), "`pixels` row ", n, " is ", pixels[n], ", but there are ", outputs(),
+              " output pixels.");
     }
   }
 

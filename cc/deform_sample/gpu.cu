@@ -1,6 +1,7 @@
 #include "cc/deform_sample/op.h"
 
 #include "cc/deform_sample/geometry.h"
+#include "cc/gpu/nan.h"
 #include "cc/taps/gpu.h"
 
 namespace detops {
@@ -37,6 +38,13 @@ int64_t LanesFor(const Rows<T>& rows) {
   return Min<int64_t>(rows.packs(), kSumLanes);
 }
 
+template <typename R, typename T, int kRank>
+void FillBadPixelsWithNan(const Gpu& gpu, const DeformGeometry<R>& geometry,
+                          const Out<T, kRank>& per_pixel) {
+  FillRowsWithNan(gpu, per_pixel, geometry.pixels.size(),
+                  [=] DETOPS_DEVICE(int64_t position) { return geometry.IsBad(position); });
+}
+
 template <typename T>
 void Run(const Gpu& gpu, const DeformSample& op, const DeformSample::Args<T>& args) {
   const DeformGeometry<Real<T>> geometry(op, args);
@@ -50,6 +58,7 @@ void Run(const Gpu& gpu, const DeformSample& op, const DeformSample::Args<T>& ar
       columns.Write(index * geometry.depth, pack, Gather(features, place.plane, sample, pack));
     }
   });
+  FillBadPixelsWithNan(gpu, geometry, args.columns);
 }
 
 template <typename T>
@@ -60,14 +69,17 @@ void Run(const Gpu& gpu, const DeformSampleGrad& op, const DeformSampleGrad::Arg
   const int64_t lanes = LanesFor(grads);
   const SumTarget<T> target = {args.features_grad.data, args.features.size(), geometry.depth,
                                geometry.depth, geometry.pixels.size() * geometry.taps};
+  const BadImages bad(gpu, args.features.shape[0]);
   Scatter(gpu, target, SampleCount(geometry), lanes,
           [=] DETOPS_DEVICE(int64_t index, int64_t lane, const Sums<R>& sums) {
             const Place<R> place(geometry, index);
+            if (geometry.IsBad(place.position)) return bad.Mark(BadImages::kAll);
             const auto sample = geometry.Masked(place.pixel, place.group, place.tap);
             for (int64_t pack = lane; pack < grads.packs(); pack += lanes) {
               Spread(sums, place.plane, sample, pack, grads.Read(index * geometry.depth, pack));
             }
           });
+  FillImagesWithNan(gpu, args.features_grad, bad);
 }
 
 template <typename T>
@@ -94,6 +106,8 @@ void Run(const Gpu& gpu, const DeformSampleOffsetsGrad& op,
         geometry.WriteGradients(args, place.position, place.pixel,
                                 geometry.SampleIndex(place.group, place.tap), derivatives);
       });
+  FillBadPixelsWithNan(gpu, geometry, args.offsets_grad);
+  FillBadPixelsWithNan(gpu, geometry, args.mask_grad);
 }
 
 }  // namespace

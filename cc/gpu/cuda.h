@@ -152,13 +152,7 @@ class Gpu : public GpuBase {
 
   static void Check(cudaError_t error) {
     if (error == cudaSuccess) return;
-    const bool unfit = error == cudaErrorInsufficientDriver ||
-                       error == cudaErrorUnsupportedPtxVersion ||
-                       error == cudaErrorNoKernelImageForDevice;
-    throw Error(
-        Code::kInternal,
-        Concat(cudaGetErrorString(error),
-               unfit ? ". Rebuild detops with an nvcc that suits this GPU and its driver." : "."));
+    throw Error(Code::kInternal, Concat(cudaGetErrorString(error), ". ", CudaProblem()));
   }
 
   template <typename Function, typename... Arguments>

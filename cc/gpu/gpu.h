@@ -26,6 +26,8 @@ inline namespace DETOPS_BACKEND {
 
 using Device = Gpu;
 
+struct NoSharedMemory {};
+
 template <typename Body>
 void ForEach(const Gpu& gpu, int64_t count, Body body) {
   gpu.ForEach(count, 1, [=] DETOPS_DEVICE(int64_t index, int64_t) { body(index); });

@@ -56,6 +56,11 @@ struct Rows {
 };
 
 template <typename R>
+DETOPS_INLINE Pack<R> NanPack() {
+  return {NAN, NAN, NAN, NAN};
+}
+
+template <typename R>
 DETOPS_INLINE Pack<R> Scaled(R weight, const Pack<R>& pack) {
   return {weight * pack[0], weight * pack[1], weight * pack[2], weight * pack[3]};
 }

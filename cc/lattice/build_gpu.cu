@@ -2,6 +2,7 @@
 // each vertex. A scan over those corners then numbers the vertices as the CPU does.
 #include "cc/lattice/op.h"
 
+#include "cc/gpu/nan.h"
 #include "cc/lattice/gpu_vertices.h"
 #include "cc/lattice/simplex.h"
 
@@ -80,9 +81,12 @@ CornerTable PlaceCorners(const Gpu& gpu, const LatticeBuild::Args<R>& args) {
                              gpu.Scratch<int32_t>(batch << bits), corners, per_image, bits};
   gpu.Fill(table.slots, batch << bits, 0xff);
 
+  // A point out of range could have been any other's neighbour, so its whole image is NaN.
+  const BadImages bad(gpu, batch);
   ForEach(gpu, total / corners, [=] DETOPS_DEVICE(int64_t point) {
     Simplex<R> simplex;
     const bool valid = Enclose(embedding, &args.positions[point * embedding.dims], simplex);
+    if (!valid) bad.Mark(point / args.positions.shape[1]);
     for (int k = 0; k < corners; ++k) {
       args.weights[point * corners + k] = valid ? simplex.weight[k] : 0;
       table.axes[point * corners + k] =
@@ -91,6 +95,7 @@ CornerTable PlaceCorners(const Gpu& gpu, const LatticeBuild::Args<R>& args) {
                 : CornerTable::Axis{0, CornerTable::kPadding};
     }
   });
+  FillImagesWithNan(gpu, args.weights, bad);
   ForEach(gpu, total, [=] DETOPS_DEVICE(int64_t corner) {
     if (!table.IsPadding(static_cast<int32_t>(corner))) table.Insert(static_cast<int32_t>(corner));
   });
@@ -149,7 +154,7 @@ void Run(const Gpu& gpu, const LatticeBuildGrad&, const LatticeBuildGrad::Args<R
     if (Enclose(embedding, &args.positions[point * dims], simplex)) {
       embedding.PullBack(simplex, &args.grad[point * (dims + 1)], position_grad);
     } else {
-      for (int k = 0; k < dims; ++k) position_grad[k] = 0;
+      for (int k = 0; k < dims; ++k) position_grad[k] = NAN;
     }
   });
 }

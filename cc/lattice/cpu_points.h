@@ -16,7 +16,7 @@ class PointReader {
 
   // Meanwhile it fetches as many points again.
   void Read(Range points, Vec<R>* block, R padding = 0) const {
-    ForEachStrip<R>({0, channels_}, [&](auto strip) {
+    ForEachStrip<T>({0, channels_}, [&](auto strip) {
       constexpr int kLast = strip.kVectors - 1;
       const int64_t channels = channels_, vectors = vectors_, ahead = points.size() * channels;
       Vec<R>* target = block + strip.first / kLanes<R>;

@@ -11,7 +11,7 @@ namespace {
 // before it issues an atomic.
 constexpr int64_t kSplatRun = 16;
 
-// The values at all images' vertices. An index out of range counts as no vertex.
+// The values at all images' vertices. An index out of range reads as NaN.
 template <typename R>
 struct VertexTable {
   template <typename Lattice>
@@ -29,13 +29,16 @@ struct VertexTable {
   DETOPS_INLINE int64_t size() const { return batch * capacity() * stride; }
 
   DETOPS_DEVICE bool Has(int64_t image, int32_t vertex) const {
-    return vertex >= 0 && vertex < counts[image] && vertex < capacity();
+    return vertex >= 0 && vertex < counts[image] && counts[image] <= capacity();
   }
   DETOPS_DEVICE int64_t RowOf(int64_t image, int32_t vertex) const {
     return (image * capacity() + vertex) * stride;
   }
   DETOPS_DEVICE Pack<R> Read(int64_t image, int32_t vertex, int64_t pack) const {
-    return Has(image, vertex) ? rows.Read(RowOf(image, vertex), pack) : Pack<R>{};
+    return Has(image, vertex) ? rows.Read(RowOf(image, vertex), pack) : NanPack<R>();
+  }
+  DETOPS_DEVICE Pack<R> ReadNeighbour(int64_t image, int32_t vertex, int64_t pack) const {
+    return vertex == -1 ? Pack<R>{} : Read(image, vertex, pack);
   }
 
   // Points are numbered through the whole batch.
@@ -88,8 +91,8 @@ void Blur(const Gpu& gpu, VertexTable<R>& table, bool reverse) {
     ForEachVertex(gpu, from.counts, from.batch, from.capacity(), from.rows.packs(),
                   [=] DETOPS_DEVICE(int64_t image, int64_t row, int64_t pack) {
                     const int32_t* links = from.neighbours + 2 * (row * from.corners + axis);
-                    const Pack<R> sides = MulAdd(R{1}, from.Read(image, links[0], pack),
-                                                 from.Read(image, links[1], pack));
+                    const Pack<R> sides = MulAdd(R{1}, from.ReadNeighbour(image, links[0], pack),
+                                                 from.ReadNeighbour(image, links[1], pack));
                     const Pack<R> own = from.rows.Read(row * from.stride, pack);
                     spare.Write(row * from.stride, pack, MulAdd(R{0.5}, sides, own));
                   });

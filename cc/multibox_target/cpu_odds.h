@@ -30,7 +30,7 @@ class Odds {
 
   // Of the vector of anchors from `first` on; 0 past the last.
   DETOPS_INLINE Vec<float> Estimates(int64_t first) const {
-    Vec<float> odds;
+    Vec<float> odds{};
     for (int lane = 0; lane < kLanes<float>; lane += kStep) {
       const Vec<R> some =
           Min(Max(Rough(first + lane), Broadcast(R{kLeastEstimate})), Broadcast(R{kMostEstimate}));

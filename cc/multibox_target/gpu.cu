@@ -1,5 +1,6 @@
 #include "cc/multibox_target/op.h"
 
+#include "cc/gpu/nan.h"
 #include "cc/gpu/pack.h"
 #include "cc/multibox_target/rules.h"
 
@@ -15,13 +16,16 @@ struct Matcher {
   uint64_t* nearest;    // [batch, anchors]: the bid of each anchor for its best truth
   uint64_t* hardness;   // [batch, anchors]: each candidate negative's bid
   uint64_t* least_bid;  // [batch]: of a mined negative
+  BadImages bad;
 
   DETOPS_DEVICE Box<float> Anchor(int64_t image, int64_t anchor) const {
     return BoxAt(AnchorsOf(args, image) + 4 * anchor);
   }
 
-  // A bad label makes the row padding. A box that is not finite overlaps nothing.
   DETOPS_DEVICE bool IsTruth(int64_t row) const { return IsLabel(args.labels[row]); }
+  DETOPS_DEVICE bool IsBad(int64_t row) const {
+    return IsTruth(row) ? !IsFinite(BoxAt(&args.boxes[4 * row])) : args.labels[row] != -1;
+  }
 
   template <typename IsFree>
   DETOPS_DEVICE uint64_t BestAnchor(const Block& block, int64_t image, int64_t row,
@@ -34,12 +38,11 @@ struct Matcher {
   }
 };
 
-struct Nothing {};
-
 template <typename T>
 void Compare(const Gpu& gpu, const Matcher<T>& m) {
   gpu.ForEach(m.batch, m.anchors, [=] DETOPS_DEVICE(int64_t image, int64_t anchor) {
     const Box<float> box = m.Anchor(image, anchor);
+    if (!IsFinite(box)) m.bad.Mark(image);
     uint64_t best = 0;
     for (int64_t truth = 0, row = image * m.truths; truth < m.truths; ++truth, ++row) {
       if (m.IsTruth(row)) best = Max(best, Bid(Iou(box, BoxAt(&m.args.boxes[4 * row])), truth));
@@ -56,14 +59,16 @@ void Compare(const Gpu& gpu, const Matcher<T>& m) {
       odds += std::exp(static_cast<float>(Widen(logits[c]) - Widen(logits[0])));
     }
     if (!AreModerate(odds)) odds = ExtremeHardness(logits, classes);
-    const bool candidate = IsFinite(box) && ScoreOf(best) < m.op.negative_mining_thresh;
-    m.hardness[at] = candidate ? Bid(odds, anchor) : 0;
+    m.hardness[at] = ScoreOf(best) < m.op.negative_mining_thresh ? Bid(odds, anchor) : 0;
   });
-  gpu.ForEachBlock<Nothing>(
-      m.batch * m.truths, [=] DETOPS_DEVICE(const Block& block, Nothing&, int64_t row) {
+  gpu.ForEachBlock<NoSharedMemory>(
+      m.batch * m.truths, [=] DETOPS_DEVICE(const Block& block, NoSharedMemory&, int64_t row) {
         const auto any = [](int64_t) { return true; };
         const uint64_t bid = m.IsTruth(row) ? m.BestAnchor(block, row / m.truths, row, any) : 0;
-        block.Once([&] { m.claims[row] = bid; });
+        block.Once([&] {
+          m.claims[row] = bid;
+          if (m.IsBad(row)) m.bad.Mark(row / m.truths);
+        });
       });
 }
 
@@ -152,16 +157,24 @@ void Run(const Gpu& gpu, const MultiBoxTarget& op, const MultiBoxTarget::Args<T>
                         gpu.Scratch<uint64_t>(batch * truths),
                         gpu.Scratch<uint64_t>(batch * anchors),
                         gpu.Scratch<uint64_t>(op.mines() ? batch * anchors : 0),
-                        gpu.Scratch<uint64_t>(batch)};
+                        gpu.Scratch<uint64_t>(batch),
+                        BadImages(gpu, batch)};
   Compare(gpu, m);
   MatchAndMine(gpu, m);
 
   const Rows<Real<T>> box_targets(args.box_targets.data, 4);
   gpu.ForEach(batch, anchors, [=] DETOPS_DEVICE(int64_t image, int64_t anchor) {
     const int64_t at = image * anchors + anchor;
+    if (m.bad.Has(image)) {
+      // Truths compete for anchors, and anchors for the negatives' places, so none is unaffected.
+      box_targets.Write(4 * at, 0, NanPack<Real<T>>());
+      args.box_weights[at] = args.label_weights[at] = NAN;
+      args.label_targets[at] = 0;  // which any loss can look up, on its way to the NaN
+      args.matches[at] = -1;
+      return;
+    }
     if (args.matches[at] >= 0) return WritePositive(op, args, image, anchor, args.matches[at]);
-    const bool negative =
-        op.mines() ? m.hardness[at] >= m.least_bid[image] : IsFinite(m.Anchor(image, anchor));
+    const bool negative = !op.mines() || m.hardness[at] >= m.least_bid[image];
     box_targets.Write(4 * at, 0, {});
     args.box_weights[at] = 0;
     args.label_targets[at] = negative ? 0 : static_cast<int32_t>(op.ignore_label);

@@ -16,18 +16,27 @@ class Rois {
   DETOPS_INLINE float Low(int64_t roi, Axis axis) const { return Box(roi)[axis == kX ? 0 : 1]; }
   DETOPS_INLINE float High(int64_t roi, Axis axis) const { return Box(roi)[axis == kX ? 2 : 3]; }
 
-  // -1 for a padding row, and for a bad one: that is what the GPU makes of those.
+  // -1 if the row's index is not that of an image.
+  DETOPS_INLINE int64_t NamedImage(int64_t roi) const {
+    if (!indexed()) return roi / rois_.shape[1];
+    return IsImage(Box(roi)[-1]) ? static_cast<int64_t>(Box(roi)[-1]) : -1;
+  }
+
+  // -1 for a padding row, and for a bad one.
   DETOPS_INLINE int64_t Image(int64_t roi) const {
     const float* box = Box(roi);
     if (!(IsFinite(box[0]) && IsFinite(box[1]) && IsFinite(box[2]) && IsFinite(box[3]))) return -1;
-    if (!indexed()) return roi / rois_.shape[1];
-    return IsImage(box[-1]) ? static_cast<int64_t>(box[-1]) : -1;
+    return NamedImage(roi);
+  }
+
+  DETOPS_INLINE bool IsBad(int64_t roi) const {
+    return Image(roi) < 0 && !(indexed() && Box(roi)[-1] == -1);
   }
 
   // What the CPU makes of bad rows.
   void Check() const {
     for (int64_t roi = 0; roi < count(); ++roi) {
-      if (Image(roi) >= 0 || (indexed() && Box(roi)[-1] == -1)) continue;
+      if (!IsBad(roi)) continue;
       if (indexed() && !IsImage(Box(roi)[-1])) {
         Refuse(Name(roi), " has the image index ", Box(roi)[-1],
                ", but it must be -1 (padding) or a whole number below the batch size, ", batch_,

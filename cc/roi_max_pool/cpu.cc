@@ -34,7 +34,7 @@ class Pooler {
     for (; visit < end; ++visit) {
       const Window window(plane_, *visit);
       const bool empty = visit->reads() == 0;
-      ForEachStrip<R>(channels, [&](auto strip) DETOPS_INLINED {
+      ForEachStrip<T>(channels, [&](auto strip) DETOPS_INLINED {
         pooled_.Write(visit->index() * plane_.stride, strip,
                       empty ? Strip<R, strip.kVectors>{} : Maximum(window, strip));
       });
@@ -44,7 +44,7 @@ class Pooler {
   void FromPatch(const Cluster<Side>& cluster) {
     Vec<R>* runs = runs_.data();
     ListRuns(cluster, patch_);
-    ForEachStrip<R, kPatchStripVectors>({0, plane_.stride}, [&](auto strip) {
+    ForEachStrip<T, kPatchStripVectors>({0, plane_.stride}, [&](auto strip) {
       Vec<IntLike<R>> has_nan{};
       patch_.Copy(strip, runs, [&](Vec<R> values) {
         has_nan |= values != values;

@@ -21,6 +21,7 @@ struct MaxPoolGeometry {
         scale(op.spatial_scale) {}
 
   DETOPS_INLINE int64_t bins() const { return rois.count() * rows * cols; }
+  DETOPS_INLINE bool IsBad(int64_t roi) const { return rois.IsBad(roi); }
   DETOPS_INLINE Plane PlaneOf(int64_t image) const {
     return {image * height * width * channels, width, channels};
   }

@@ -1,13 +1,14 @@
 #include "cc/roi_max_pool/op.h"
 
 #include "cc/gpu/scatter.h"
+#include "cc/roi/gpu_bad_rois.h"
 #include "cc/roi_max_pool/geometry.h"
 
 namespace detops {
 namespace {
 
 struct alignas(16) Window {
-  int32_t image;
+  int32_t image;       // -1 for a bad ROI
   int32_t first_cell;  // y * width + x
   int32_t height, width;
 
@@ -23,7 +24,7 @@ const Window* FindWindows(const Gpu& gpu, const MaxPoolGeometry& geometry) {
     const Range ys = geometry.Cells(roi, kY, bin / geometry.cols);
     const Range xs = geometry.Cells(roi, kX, bin % geometry.cols);
     windows[roi * per_roi + bin] =
-        image < 0 ? Window{}
+        image < 0 ? Window{geometry.IsBad(roi) ? -1 : 0, 0, 0, 0}
                   : Window{static_cast<int32_t>(image),
                            static_cast<int32_t>(ys.begin * geometry.width + xs.begin),
                            static_cast<int32_t>(ys.size()), static_cast<int32_t>(xs.size())};
@@ -60,7 +61,7 @@ DETOPS_DEVICE Maxima<Real<T>> Argmax(const Rows<const T>& features, Plane plane,
   return best;
 }
 
-// Writes 0 for an empty bin, and else choose(plane, pack, maxima).
+// Writes 0 for an empty bin, NaN for a bad ROI's, and else choose(plane, pack, maxima).
 template <typename T, typename Args, typename Choose>
 void PoolBins(const Gpu& gpu, const RoiMaxPoolAttrs& op, const Args& args, Choose choose) {
   const MaxPoolGeometry geometry(op, args);
@@ -71,6 +72,7 @@ void PoolBins(const Gpu& gpu, const RoiMaxPoolAttrs& op, const Args& args, Choos
     const Window window = windows[bin];
     const Plane plane = geometry.PlaneOf(window.image);
     Pack<Real<T>> result{};
+    if (window.image < 0) result = NanPack<Real<T>>();
     if (!window.empty()) result = choose(plane, pack, Argmax(features, plane, window, pack));
     pooled.Write(bin * geometry.channels, pack, result);
   });
@@ -116,6 +118,8 @@ void Run(const Gpu& gpu, const RoiMaxPoolGrad& op, const RoiMaxPoolGrad::Args<T>
               if (grads.Has(pack, i)) sums.Add(plane.At(0, cells[i]) + pack * kPack + i, grad[i]);
             }
           });
+  FillImagesWithNan(gpu, args.features_grad,
+                    ImagesOfBadRois(gpu, geometry, args.features.shape[0]));
 }
 
 }  // namespace

@@ -76,7 +76,7 @@ class Router {
       const Window window(plane_, *visit);
       if (!tile_.Meets(window.ys) || visit->reads() == 0) continue;
       const Visit<Side>& later = visit[Min<int64_t>(2, end - visit - 1)];
-      ForEachStrip<R, kHalfStrip>(tile_.channels, [&](auto strip) DETOPS_INLINED {
+      ForEachStrip<T, kHalfStrip>(tile_.channels, [&](auto strip) DETOPS_INLINED {
         grad_.Prefetch(later.index() * plane_.stride, strip);
         AddAtMaxima(tile_, features_, window, strip, grad_, visit->index() * plane_.stride);
       });
@@ -88,7 +88,7 @@ class Router {
   void FromPatch(const Cluster<Side>& cluster) {
     if (!tile_.Meets(cluster.ys)) return;
     ListRuns(cluster, patch_);
-    ForEachStrip<R, kPatchStripVectors>(tile_.channels, [&](auto strip) {
+    ForEachStrip<T, kPatchStripVectors>(tile_.channels, [&](auto strip) {
       constexpr int kVectors = strip.kVectors;
       patch_.Copy(strip, ranks_.data(), [&](Vec<R> values) { return RankOf<R>(values); });
       FindRunMaxima<kVectors>(ranks_.data(), cluster.cells());

@@ -71,7 +71,7 @@ class Sampler {
     patch_.Assign(cluster, [cluster](const Visit<TapSide<R>>& visit, Term<R>* terms) {
       return ListTerms(cluster, *visit.ys, *visit.xs, terms);
     });
-    ForEachStrip<R, kPatchStripVectors>({0, depth_}, [&](auto strip) {
+    ForEachStrip<T, kPatchStripVectors>({0, depth_}, [&](auto strip) {
       patch_.Copy(strip, cells_.data(), [&](Vec<R> values) { return values; });
       SumTerms(cells_.data(), strip);
     });

@@ -26,8 +26,7 @@ class Batch : public SampleGeometry<R>, public RoisByImage {
 
   void CheckSamples() const {
     for (int64_t roi = 0; roi < this->rois.count(); ++roi) {
-      if (this->rois.Image(roi) < 0) continue;
-      if (this->Aligned(roi, kY).within_limit() && this->Aligned(roi, kX).within_limit()) continue;
+      if (!this->HasTooManySamples(roi)) continue;
       Refuse(this->rois.Name(roi), ", ", Listed<float>{this->rois.Box(roi), 4},
              ", is past the limit of ", AlignedBins::kMaxSamples,
              " samples along a bin. Clip it to the image, or set `sampling_ratio`.");

@@ -68,7 +68,7 @@ class Spreader {
     }
     const int32_t y = visits_[first].ys->begin, x = visits_[first].xs->begin;
     const Tile<R> tile = tile_;  // A copy, which the stores below cannot alias.
-    ForEachStrip<R, 2>(tile.channels, [&](auto strip) DETOPS_INLINED {
+    ForEachStrip<T, 2>(tile.channels, [&](auto strip) DETOPS_INLINED {
       constexpr int kVectors = strip.kVectors;
       const auto place = [&](int at) {
         const int cell = at / kVectors;

@@ -115,6 +115,11 @@ struct SampleGeometry {
   DETOPS_INLINE AlignedBins Aligned(int64_t roi, Axis axis) const {
     return AlignedBins(ExtentOf(roi, axis), scale, aligned, sampling_ratio);
   }
+  DETOPS_INLINE bool HasTooManySamples(int64_t roi) const {
+    return sampling == Sampling::kAlign && rois.Image(roi) >= 0 &&
+           !(Aligned(roi, kY).within_limit() && Aligned(roi, kX).within_limit());
+  }
+  DETOPS_INLINE bool IsBad(int64_t roi) const { return rois.IsBad(roi) || HasTooManySamples(roi); }
   DETOPS_INLINE RoundedBins Deformable(int64_t roi, Axis axis) const {
     return RoundedBins(ExtentOf(roi, axis), scale, 0.5f);
   }

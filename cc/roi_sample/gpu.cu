@@ -1,5 +1,6 @@
 #include "cc/roi_sample/op.h"
 
+#include "cc/roi/gpu_bad_rois.h"
 #include "cc/roi_sample/geometry.h"
 #include "cc/taps/gpu.h"
 
@@ -10,7 +11,8 @@ namespace {
 template <typename R>
 struct Bins : SampleGeometry<R> {
   struct List {
-    int32_t image, count;
+    int32_t image;  // -1 for a bad ROI
+    int32_t count;
   };
 
   template <typename Args>
@@ -38,6 +40,8 @@ struct Bins : SampleGeometry<R> {
     return {{taps + y * capacity, taps + y * capacity + lists[y].count},
             {taps + x * capacity, taps + x * capacity + lists[x].count}};
   }
+
+  DETOPS_INLINE bool OfBadRoi(const Bin& bin) const { return lists[ListIndex(bin, kY)].image < 0; }
 
   DETOPS_INLINE Plane PlaneFor(const Bin& bin) const {
     const int64_t image = lists[ListIndex(bin, kY)].image;
@@ -99,8 +103,10 @@ Bins<R> FindTaps(const Gpu& gpu, const RoiSampleAttrs& op, const Args& args) {
 
                 const int64_t index = bins.ListIndex(bin, axis), image = bins.rois.Image(roi);
                 TapList<R> taps(bins.taps + index * bins.capacity, bins.capacity);
-                if (image >= 0 && bins.cells() > 0) bins.TapsOf(bin, axis, taps);
-                bins.lists[index] = {static_cast<int32_t>(image), taps.Finish()};
+                const bool bad = bins.IsBad(roi);
+                if (!bad && image >= 0 && bins.cells() > 0) bins.TapsOf(bin, axis, taps);
+                bins.lists[index] = {bad ? -1 : static_cast<int32_t>(Max<int64_t>(image, 0)),
+                                     taps.Finish()};
               });
   return bins;
 }
@@ -151,8 +157,8 @@ void Run(const Gpu& gpu, const RoiSample& op, const RoiSample::Args<T>& args) {
   const Rows<T> pooled(args.pooled.data, bins.depth);
   gpu.ForEach(bins.count(), pooled.packs(), [=] DETOPS_DEVICE(int64_t index, int64_t pack) {
     const Bin bin = bins.BinAt(index);
-    pooled.Write(index * bins.depth, pack,
-                 Gather(planes, bins.PlaneFor(bin), bins.FootprintOf(bin), pack));
+    const Pack<Real<T>> sum = Gather(planes, bins.PlaneFor(bin), bins.FootprintOf(bin), pack);
+    pooled.Write(index * bins.depth, pack, bins.OfBadRoi(bin) ? NanPack<Real<T>>() : sum);
   });
 }
 
@@ -172,6 +178,7 @@ void Run(const Gpu& gpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& 
   if (bins.repacked()) {
     Unpack<T>(gpu, bins, {planes, bins.depth, bins.stride}, args.features_grad.data);
   }
+  FillImagesWithNan(gpu, args.features_grad, ImagesOfBadRois(gpu, bins, bins.batch));
 }
 
 template <typename T>
@@ -208,6 +215,8 @@ void Run(const Gpu& gpu, const RoiSampleOffsetsGrad& op,
         offsets_grad[2 * pair] = derivatives[kByOffsetX];
         offsets_grad[2 * pair + 1] = derivatives[kByOffsetY];
       });
+  FillRowsWithNan(gpu, args.offsets_grad, bins.rois.count(),
+                  [=] DETOPS_DEVICE(int64_t roi) { return bins.IsBad(roi); });
 }
 
 }  // namespace

@@ -26,14 +26,23 @@ struct Channels {
   DETOPS_INLINE Range range() const { return {first, first + count}; }
 };
 
-// Calls body(Channels<n>) on strips of at most kMost vectors that together cover `range`.
-template <typename R, int kMost = kMaxStripVectors, typename Body>
+// Each width of strip is another copy of a kernel's loops, and those copies are most of the build's
+// time. So only the types and the instruction sets that CPUs train with get every width.
+template <typename T>
+constexpr bool kHasEveryWidth = (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>) &&
+                                Backend::DETOPS_BACKEND_ID != Backend::kSse2;
+
+// Calls body(Channels<n>) on strips of at most kMost vectors that together cover `range`, for a
+// tensor of type T.
+template <typename T, int kMost = kMaxStripVectors, typename Body>
 DETOPS_INLINE void ForEachStrip(Range range, Body&& body) {
-  constexpr int64_t kWidth = kMost * kLanes<R>;
-  for (; range.size() > kWidth - kLanes<R>; range.begin += kWidth) {
-    body(Channels<kMost>{range.begin, Min(range.size(), kWidth)});
+  if constexpr (kHasEveryWidth<T> || kMost == 4 || kMost == 1) {
+    constexpr int64_t kStep = kLanes<Real<T>>, kWidth = kMost * kStep;
+    for (; range.size() > kWidth - kStep; range.begin += kWidth) {
+      body(Channels<kMost>{range.begin, Min(range.size(), kWidth)});
+    }
   }
-  if constexpr (kMost > 1) ForEachStrip<R, (kMost > 4 ? 4 : kMost - 1)>(range, body);
+  if constexpr (kMost > 1) ForEachStrip<T, (kMost > 4 ? 4 : kMost - 1)>(range, body);
 }
 
 }  // namespace DETOPS_BACKEND

@@ -12,7 +12,7 @@ template <typename T, typename List>
 DETOPS_INLINE void Gather(const Reader<T>& map, Plane plane, Footprint<List> footprint,
                           Range channels, const Writer<T>& target, int64_t row) {
   using R = Real<T>;
-  ForEachStrip<R>(channels, [&](auto strip) DETOPS_INLINED {
+  ForEachStrip<T>(channels, [&](auto strip) DETOPS_INLINED {
     Strip<R, strip.kVectors> sum{};
     for (const Tap<R>& y : footprint.ys) {
       for (const Tap<R>& x : footprint.xs) {
@@ -30,7 +30,7 @@ DETOPS_INLINE void Gather(const Reader<T>& map, Plane plane, Footprint<List> foo
 template <typename R, typename T, typename List>
 DETOPS_INLINE void Spread(Tile<R> tile, Footprint<List> footprint, const Reader<T>& grads,
                           int64_t row, int64_t later_row) {
-  ForEachStrip<R>(tile.channels, [&](auto strip) DETOPS_INLINED {
+  ForEachStrip<T>(tile.channels, [&](auto strip) DETOPS_INLINED {
     grads.Prefetch(later_row, strip);
     const auto grad = grads.Read(row, strip);
     for (const Tap<R> y : footprint.ys) {
@@ -51,7 +51,7 @@ DETOPS_INLINE std::array<R, kDerivatives> Differentiate(const Reader<T>& map, Pl
                                                         Footprint<List> footprint, Range channels,
                                                         const Reader<T>& grads, int64_t grad_row) {
   Vec<R> by_y{}, by_x{}, by_gain{};
-  ForEachStrip<R, 4>(channels, [&](auto strip) DETOPS_INLINED {
+  ForEachStrip<T, 4>(channels, [&](auto strip) DETOPS_INLINED {
     constexpr int kLast = strip.kVectors - 1;
     const auto grad = grads.Read(grad_row, strip);
     for (const Tap<R>& y : footprint.ys) {

@@ -6,31 +6,49 @@
 namespace detops {
 namespace {
 
+DETOPS_DEVICE bool AreBadSplits(const In<int64_t, 1>& splits, int64_t image, int64_t total) {
+  return splits[image] < 0 || splits[image + 1] < splits[image] || total < splits[image + 1];
+}
+
 template <typename T>
-void Run(const Gpu& gpu, const TargetAssign& op, const TargetAssign::Args<T>& args) {
+void WriteMatches(const Gpu& gpu, const TargetAssign& op, const TargetAssign::Args<T>& args) {
   const int64_t batch = args.matches.shape[0], anchors = args.matches.shape[1];
   const Rows<T> box_targets(args.box_targets.data, args.encoded_boxes.shape[2]);
   gpu.ForEach(batch, anchors, [=] DETOPS_DEVICE(int64_t image, int64_t anchor) {
-    const int64_t at = image * anchors + anchor;
-    const Range truths = RowsOf(args.box_splits, image, args.labels.size());
-    const int64_t row = MatchedRow(args, truths, args.matches[at]);
-    if (row >= 0) return WriteMatched(args, image, anchor, row);
+    const int64_t at = image * anchors + anchor, total = args.labels.size();
+    const bool bad_splits = AreBadSplits(args.box_splits, image, total);
+    const int64_t row = MatchedRow(args, RowsOf(args.box_splits, image, total), args.matches[at]);
+    if (row >= 0 && !bad_splits) return WriteMatched(args, image, anchor, row);
+    const T fill = bad_splits || args.matches[at] != -1 ? NAN : 0;
     for (int64_t pack = 0; pack < box_targets.packs(); ++pack) {
-      box_targets.Write(at * box_targets.channels, pack, {});
+      box_targets.Write(at * box_targets.channels, pack, {fill, fill, fill, fill});
     }
-    args.box_weights[at] = args.label_weights[at] = 0;
+    args.box_weights[at] = args.label_weights[at] = fill;
     args.label_targets[at] = static_cast<int32_t>(op.background_label);
   });
+}
 
-  // How many negatives each image has is known only on the device; this many threads share them.
-  const int64_t lanes = Min<int64_t>(args.negatives.size(), 1024);
-  gpu.ForEach(batch, lanes, [=] DETOPS_DEVICE(int64_t image, int64_t lane) {
-    const Range negatives = RowsOf(args.negative_splits, image, args.negatives.size());
-    for (int64_t n = negatives.begin + lane; n < negatives.end; n += lanes) {
-      const int32_t anchor = args.negatives[n];
-      if (0 <= anchor && anchor < anchors) WriteNegative(op, args, image, anchor);
-    }
-  });
+template <typename T>
+void WriteNegatives(const Gpu& gpu, const TargetAssign& op, const TargetAssign::Args<T>& args) {
+  const int64_t batch = args.matches.shape[0], anchors = args.matches.shape[1];
+  const int64_t total = args.negatives.size();
+  gpu.ForEachBlock<NoSharedMemory>(
+      batch, [=] DETOPS_DEVICE(const Block& block, NoSharedMemory&, int64_t image) {
+        const Range negatives = RowsOf(args.negative_splits, image, total);
+        const bool has_bad_anchor = block.Max(negatives.size(), [&](int64_t n) {
+          const int32_t anchor = args.negatives[negatives.begin + n];
+          if (0 <= anchor && anchor < anchors) WriteNegative(op, args, image, anchor);
+          return anchor < -1 || anchor >= anchors;
+        });
+        if (!has_bad_anchor && !AreBadSplits(args.negative_splits, image, total)) return;
+        block.ForEach(anchors, [&](int64_t n) { args.label_weights[image * anchors + n] = NAN; });
+      });
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const TargetAssign& op, const TargetAssign::Args<T>& args) {
+  WriteMatches(gpu, op, args);
+  WriteNegatives(gpu, op, args);
 }
 
 }  // namespace

@@ -11,25 +11,18 @@ COPTS = [
 ]
 
 BACKENDS = {
-    "@platforms//cpu:aarch64": [
-        "emulated",
-        "neon",
-    ],
+    "@platforms//cpu:aarch64": ["neon"],
     "@platforms//cpu:x86_64": [
         "avx2",
         "avx512",
-        "emulated",
         "sse2",
     ],
 }
-
-GPU_SOURCES = glob(["cc/*/*gpu.cu"])
 
 cc_library(
     name = "headers",
     hdrs = glob(["cc/**/*.h"]),
     includes = ["."],
-    textual_hdrs = GPU_SOURCES,
 )
 
 # No -m flags: each file switches its instruction set on itself, and one is chosen at run time.
@@ -39,7 +32,7 @@ cc_library(
         srcs = glob(["cc/*/*cpu.cc"]),
         copts = COPTS,
         linkstatic = True,
-        local_defines = ["DETOPS_" + isa.upper()],
+        local_defines = ["DETOPS_" + isa.upper()] + (["DETOPS_WITHOUT_FLOAT64"] if "avx" in isa else []),
         deps = [":headers"],
         alwayslink = True,
     )
@@ -51,26 +44,6 @@ cc_library(
     ]
 ]
 
-# The table of backends refers to the CUDA kernels' host build, although a server never calls it.
-[
-    genrule(
-        name = "wrap_" + source,
-        outs = [source + ".cc"],
-        cmd = "echo '#include \"%s\"' > $@" % source,
-    )
-    for source in GPU_SOURCES
-]
-
-cc_library(
-    name = "emulated",
-    srcs = [source + ".cc" for source in GPU_SOURCES],
-    copts = COPTS + ["-O1"],
-    linkstatic = True,
-    local_defines = ["DETOPS_EMULATED"],
-    deps = [":headers"],
-    alwayslink = True,
-)
-
 cc_library(
     name = "kernels",
     srcs = glob([
@@ -79,7 +52,10 @@ cc_library(
         "cc/*/op.cc",
     ]),
     copts = COPTS,
-    linkopts = ["-pthread"],
+    linkopts = [
+        "-ldl",
+        "-pthread",
+    ],
     linkstatic = True,
     local_defines = select({
         cpu: ["DETOPS_HAS_" + name.upper() for name in names]

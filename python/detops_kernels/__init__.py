@@ -19,7 +19,7 @@ from typing import Any
 from detops_kernels import _binding
 from detops_kernels._memory import NumpyMemory, TorchMemory
 
-__all__ = ["LIBRARY_DIR", "OPS", "backends", "cuda_version", "default_isa", "run"]
+__all__ = ["LIBRARY_DIR", "OPS", "backends", "cuda_problem", "cuda_version", "default_isa", "run"]
 
 LIBRARY_DIR = Path(_binding.__file__).parent
 """The folder that holds the shared libraries."""
@@ -38,9 +38,16 @@ def cuda_version() -> str | None:
     return _binding.cuda_version()
 
 
+def cuda_problem() -> str | None:
+    """Why this machine's GPUs cannot run the CUDA kernels that were built, if they cannot."""
+    return _binding.cuda_problem() or None
+
+
 def backends() -> list[str]:
-    """This CPU's instruction sets, "emulated", and "cuda" if PyTorch sees a GPU."""
-    found = [*_binding.cpu_backends(), "emulated"]
+    """This CPU's instruction sets, "emulated" if it was built, and "cuda" if PyTorch sees a GPU."""
+    found = _binding.cpu_backends()
+    if _binding.has_emulated_backend():
+        found.append("emulated")
     if cuda_version() and importlib.util.find_spec("torch"):
         import torch
 

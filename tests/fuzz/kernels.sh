@@ -8,7 +8,7 @@ folder=$PWD/build/fuzz
 sanitizers=address,undefined,float-cast-overflow
 cmake -S . -B "$folder" -DDETOPS_TENSORFLOW=OFF -DDETOPS_CUDA=OFF '-DDETOPS_ISAS=sse2;avx2' \
   -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
-  -DDETOPS_SANITIZE=fuzzer-no-link,$sanitizers
+  -DDETOPS_EMULATED=ON -DDETOPS_SANITIZE=fuzzer-no-link,$sanitizers
 cmake --build "$folder" --target detops_kernels --parallel "$(nproc)"
 clang++ -std=c++17 -O1 -g -I. -fsanitize=fuzzer,$sanitizers tests/fuzz/kernels.cc \
   -L"$folder/cc" -Wl,-rpath,"$folder/cc" -ldetops_kernels -o "$folder/kernels"

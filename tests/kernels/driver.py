@@ -15,6 +15,11 @@ GPU_BACKENDS = [backend for backend in BACKENDS if backend in ("emulated", "cuda
 CPU_BACKENDS = [backend for backend in BACKENDS if backend not in GPU_BACKENDS]
 
 
+needs_emulated = pytest.mark.skipif(
+    "emulated" not in BACKENDS, reason="needs a build with DETOPS_EMULATED=ON"
+)
+
+
 def on_backends(backends=BACKENDS):
     """Parametrises a test over `kernels`, with the backend's name as the id."""
     return pytest.mark.parametrize("kernels", [Kernels(name) for name in backends], ids=backends)

@@ -26,6 +26,8 @@ def good_calls():
     pooling = calls["RoiMaxPool"]["max_pool"]
     calls["RoiMaxPoolSelect"]["max_pool"] = pooling | {"values": pooling["features"]}
     calls["SwapAxes"]["map"] = {"values": pooling["features"][0]}
+    lengths = {name: np.int64([2, 0, 3]) for name in ("lengths", "other_lengths")}
+    calls["CheckRowLengths"]["equal"] = {"values": np.float32([1, 2]), **lengths}
     return {op: list(by_sample.values()) for op, by_sample in calls.items()}
 
 

@@ -1,13 +1,13 @@
-"""A CPU refuses a bad value, a GPU takes its row as padding, and both refuse a bad shape."""
+"""A CPU refuses a bad value, a GPU gives NaN for it, and both refuse a bad shape."""
 
 import numpy as np
 import pytest
 
-from tests import bad_calls
-from tests.calls import Reference, assert_results_close, evaluate, tolerance, upstream_for
+from tests import bad_calls, samples
+from tests.calls import assert_results_close, evaluate, upstream_for
 from tests.kernels.driver import CPU_BACKENDS, GPU_BACKENDS, on_backends
+from tests.kernels.raw_calls import good_calls
 from tests.samples import each
-from tests.vectors import assert_close
 
 
 @on_backends(CPU_BACKENDS)
@@ -25,22 +25,82 @@ def test_cpu_gradient_refuses_bad_roi(kernels, bad):
         kernels.gradients(bad.call, upstream)
 
 
+def assert_nan_only_at(kernels, good, bad, places):
+    """`places` has an index for each result that must have NaN. The rest is as for `good`."""
+    want = evaluate(kernels, good)
+    for name, place in places.items():
+        if name in want:
+            want[name][place] = np.nan
+    got = evaluate(kernels, bad)
+    floats = {name: x for name, x in want.items() if x.dtype.kind == "f"}
+    assert_results_close(got, floats, 1e-5)
+
+
 @on_backends(GPU_BACKENDS)
-@each(bad_calls.BAD_ROIS | bad_calls.BAD_TARGETS, "bad")
-def test_gpu_takes_bad_row_as_padding(kernels, bad):
-    want = evaluate(Reference(), bad.as_padding)
-    if bad.argument == "matches":
-        del want["matches"]  # The raw op does not return them.
-    assert_results_close(evaluate(kernels, bad.call), want, tolerance(bad.good))
+@each(bad_calls.BAD_ROIS, "bad")
+def test_gpu_gives_nan_for_a_bad_roi(kernels, bad):
+    row, column = bad.index
+    images = np.s_[:] if column == 0 else int(bad.good["rois"][row, 0])
+    places = {"output": row, "offsets gradient": row, "features gradient": images}
+    assert_nan_only_at(kernels, bad.good, bad.call, places)
+
+
+@on_backends(GPU_BACKENDS)
+def test_gpu_gives_nan_for_a_roi_past_the_limit_of_samples(kernels):
+    good = samples.POOLING["roi_align"]
+    places = {"output": 3, "features gradient": int(good["rois"][3, 0])}
+    assert_nan_only_at(kernels, good, good.with_entry("rois", (3, 4), 1e9), places)
+
+
+@on_backends()
+@each(samples.POOLING)
+def test_a_padding_roi_is_zero_whatever_its_corners(kernels, call):
+    padded = call.with_entry("rois", 3, [-1, 0, 0, 0, 0])
+    assert_nan_only_at(kernels, padded, padded.with_entry("rois", np.s_[3, 1:], np.nan), {})
+    assert not kernels.forward(padded)[3].any()
+
+
+@on_backends(GPU_BACKENDS)
+@each(bad_calls.BAD_TARGETS, "bad")
+def test_gpu_gives_nan_for_a_bad_truth_or_index(kernels, bad):
+    place = bad.index if bad.argument == "matches" else bad.index[0]
+    names = ["boxes", "box_weights", "label_weights"]
+    # A negative sets its anchor's weight, so none may name the anchor of the bad match.
+    good = bad.good.with_entry("negatives", 1, -1) if bad.argument == "matches" else bad.good
+    places = dict.fromkeys(names[2:] if bad.argument == "negatives" else names, place)
+    assert_nan_only_at(kernels, good, good.with_entry(bad.argument, bad.index, bad.value), places)
 
 
 @on_backends(GPU_BACKENDS)
 @each(bad_calls.BAD_POSITIONS, "bad")
-def test_gpu_leaves_bad_point_out(kernels, bad):
-    image, point, _ = bad.index
-    others = {name: np.delete(array, point, axis=1) for name, array in bad.good.tensors.items()}
-    want = Reference().forward(bad.good.replace(**others))[image]
-    assert_close(kernels.forward(bad.call)[image], np.insert(want, point, 0, axis=0), 1e-5)
+def test_gpu_gives_nan_for_the_image_of_a_bad_point(kernels, bad):
+    places = dict.fromkeys(["output", "values gradient", "positions gradient"], bad.index[0])
+    assert_nan_only_at(kernels, bad.good, bad.call, places)
+
+
+@on_backends()
+@pytest.mark.parametrize(
+    ("op", "argument"),
+    [
+        *((op, "pixels") for op in ("DeformSample", "DeformSampleGrad", "DeformSampleOffsetsGrad")),
+        *(("LatticeFilter", name) for name in ("vertices", "neighbours", "counts")),
+        ("LatticeFilterWeightsGrad", "vertices"),
+        ("MeanFieldUpdate", "vertices"),
+        ("TargetAssign", "box_splits"),
+        ("TargetAssign", "negative_splits"),
+        ("CheckRowLengths", "lengths"),
+    ],
+)
+def test_an_index_that_only_a_raw_op_takes(kernels, op, argument):
+    arguments = good_calls()[op][0]
+    damaged = arguments[argument].copy()
+    damaged.flat[1] = 10**6
+    if kernels.backend in CPU_BACKENDS:
+        with pytest.raises(ValueError, match="1000000"):
+            kernels.run(op, **arguments | {argument: damaged})
+    else:
+        result = kernels.run(op, **arguments | {argument: damaged})
+        assert any(np.isnan(part).any() for part in result)
 
 
 @on_backends()

@@ -15,7 +15,7 @@ from tests.calls import (
     assert_same_bits,
     tolerance,
 )
-from tests.kernels.driver import CPU_BACKENDS, Kernels, on_backends
+from tests.kernels.driver import CPU_BACKENDS, Kernels, needs_emulated, on_backends
 from tests.samples import each
 
 pytestmark = on_backends(CPU_BACKENDS)
@@ -83,6 +83,7 @@ def test_deformable_sides_that_share_a_vector(kernels, sampling_ratio):
     assert_results_close(kernels.forward(call), expected, tolerance(call))
 
 
+@needs_emulated
 @pytest.mark.parametrize("sampling_ratio", [1, 2, 3, 4])
 def test_deformable_weights_have_the_bits_of_the_scalar_code(kernels, sampling_ratio):
     options = {"output_size": 2, "group_size": 1, "sampling_ratio": sampling_ratio}
@@ -189,6 +190,7 @@ def test_streamed_bins(kernels, op, dtype):
     assert_same_bits(pooled[-20:], kernels.forward(call.replace(rois=call["rois"][-20:])))
 
 
+@needs_emulated
 @pytest.mark.parametrize("dimensions", [2, 3, 5, 8])
 def test_packed_vertices_stay_apart(kernels, dimensions):
     # On the corners of cubes, coordinates come nearest to the reach that sets their fields' width.
