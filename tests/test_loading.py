@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import detops
 import detops_kernels
+from tests.processes import run_python
 
 KERNELS = detops_kernels.LIBRARY_DIR / "libdetops_kernels.so"
 
@@ -82,3 +83,32 @@ def test_instruction_set_can_be_forced():
 
 def test_unknown_instruction_set_is_refused():
     assert 'DETOPS_ISA is "mmx"' in default_isa_with("mmx").stderr
+
+
+def test_a_nightly_tensorflow_gets_a_warning(monkeypatch, tmp_path):
+    (tmp_path / "tensorflow_version.txt").write_text(f"{tf.__version__}.dev20300101")
+    monkeypatch.setattr(detops_kernels, "LIBRARY_DIR", tmp_path)
+    monkeypatch.setattr(tf, "load_op_library", lambda _: None)
+    with pytest.warns(UserWarning, match="nightly TensorFlow .*dev20300101"):
+        load_afresh()
+
+
+def test_layers_and_models_name_the_backend_that_they_need():
+    pytest.importorskip("jax")
+    script = """
+        import pytest
+        from detops import layers, models
+
+        for make in (
+            lambda: layers.ROIAlign(7),
+            lambda: layers.DeformableConv2D(4, 3),
+            layers.DenseCRF,
+            models.ResNet,
+            lambda: models.SSD(["a"]),
+            lambda: models.RFCN(["a"]),
+        ):
+            with pytest.raises(RuntimeError, match="is 'jax'. Set KERAS_BACKEND=tensorflow"):
+                make()
+        print("refused")
+    """
+    assert run_python(script, KERAS_BACKEND="jax") == "refused"

@@ -9,22 +9,31 @@ import tensorflow as tf
 
 import detops_kernels
 
-REBUILD = (
-    "pip install scikit-build-core pybind11 && "
-    "pip install --no-build-isolation --no-cache-dir --force-reinstall --no-deps <detops source>"
-)
+REINSTALL = "pip install --force-reinstall --no-deps --no-cache-dir"
 
-BUILT_AGAINST = (detops_kernels.LIBRARY_DIR / "tensorflow_version.txt").read_text().strip()
+try:
+    BUILT_AGAINST = (detops_kernels.LIBRARY_DIR / "tensorflow_version.txt").read_text().strip()
+except FileNotFoundError:
+    raise ImportError(
+        "detops was built with DETOPS_TENSORFLOW=OFF, so only `detops_kernels` can be imported."
+    ) from None
 
 
 def _cannot_load(reason: str) -> ImportError:
     return ImportError(
         f"detops was built against TensorFlow {BUILT_AGAINST} and {reason} TensorFlow "
-        f"{tf.__version__}, which is installed. Rebuild it with:\n    {REBUILD}"
+        f"{tf.__version__}, which is installed. To rebuild it, run this in its source folder:"
+        f"\n    {REINSTALL} ."
     )
 
 
 def _load_ops() -> Any:
+    if "dev" in BUILT_AGAINST:
+        warnings.warn(
+            f"detops was built against the nightly TensorFlow {BUILT_AGAINST}, with which it is "
+            "not tested.",
+            stacklevel=2,
+        )
     if BUILT_AGAINST.split(".")[:2] != tf.__version__.split(".")[:2]:
         raise _cannot_load("does not work with")
     try:
@@ -42,32 +51,41 @@ def _load_xla() -> bool:
     return True
 
 
+def _why_not_on_gpu() -> str | None:
+    """Why the ops have no GPU kernels, whether or not there is a GPU."""
+    if detops_kernels.cuda_version() is None:
+        return "It was built without CUDA."
+    return detops_kernels.cuda_problem()
+
+
+def gpu_problem() -> str | None:
+    """The cause and the cure, if TensorFlow has a GPU and the ops cannot use it."""
+    # Listing the GPUs starts CUDA, which a build that suits them must leave to the user.
+    if not (cause := _why_not_on_gpu()) or not tf.config.list_physical_devices("GPU"):
+        return None
+    return (
+        f"detops cannot use the GPU, so its ops run on the CPU and without XLA. {cause} "
+        "To build it for this GPU, run this in its source folder:"
+        f"\n    {REINSTALL} -Ccmake.define.DETOPS_CUDA=ON ."
+    )
+
+
 _ISA = detops_kernels.default_isa()  # a bad DETOPS_ISA fails here, and not in the first op
 _RAW_OPS = _load_ops()
 _DEFAULTS = {name: op.attrs for name, op in detops_kernels.OPS.items()}
 XLA_AVAILABLE = _load_xla()
+if _problem := gpu_problem():
+    warnings.warn(_problem, stacklevel=1)
 
 
 def compiles_on_default_device() -> bool:
     """Whether XLA has the ops where Keras would run them. Unlike a graph, it uses one device."""
-    if detops_kernels.cuda_version() is None and tf.config.get_visible_devices("GPU"):
-        warnings.warn(
-            "detops was built without CUDA, so its ops run on the CPU and without XLA. "
-            "To use the GPU, install it again where nvcc is on the PATH.",
-            stacklevel=1,
-        )
-        return False
-    return XLA_AVAILABLE
+    return XLA_AVAILABLE and not (_why_not_on_gpu() and tf.config.get_visible_devices("GPU"))
 
 
 def under_xla() -> bool:
     """Whether the caller is being traced for XLA."""
     return tf.__internal__.get_enclosing_xla_context() is not None
-
-
-def traced_for_cpu() -> bool:
-    """A guess, since ops are placed later. Only speed and rounding may rest on it."""
-    return not tf.config.get_visible_devices("GPU")
 
 
 def build_info() -> dict[str, Any]:

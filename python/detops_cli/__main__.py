@@ -28,6 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     args = parser.parse_args(arguments)
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # whatever the user's other programs take
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     fail = commands.choices[args.command].error

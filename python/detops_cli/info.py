@@ -13,12 +13,14 @@ def run(args: argparse.Namespace) -> None:
     import tensorflow as tf
 
     import detops
+    from detops._library import gpu_problem
 
     facts = {
         "detops": detops.__version__,
         "keras": keras.__version__,
         **detops.build_info(),
         "gpus": len(tf.config.list_physical_devices("GPU")),
+        "gpu_problem": gpu_problem(),
     }
     if args.json:
         print(json.dumps(facts))

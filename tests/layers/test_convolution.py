@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from detops import layers
 from tests.vectors import assert_close
@@ -22,7 +23,8 @@ from tests.vectors import assert_close
 def test_starts_equal_to_conv2d(arguments, modulated, size):
     features = np.random.default_rng(0).normal(size=(2, *size, 4)).astype(np.float32)
     plain = keras.layers.Conv2D(6, bias_initializer="random_normal", **arguments)
-    want = plain(features)
+    with tf.device("CPU"):  # Keras compiles grouped convolutions, which the mock GPU cannot.
+        want = plain(features)
     layer = layers.DeformableConv2D(6, modulated=modulated, **arguments)
     layer.build(features.shape)
     for ours, theirs in zip(layer.weights, plain.weights, strict=False):

@@ -38,19 +38,6 @@ def test_image_indices_past_half_precision_stay_exact(image, mixed_policy):
     assert_close(layers.ROIPooling(1)(features, np.float32([[image, 0, 0, 0, 0]])), [[[[1]]]], 0)
 
 
-def test_warns_when_an_enclosing_model_has_rounded_the_rois(mixed_policy):
-    class Autocasting(keras.Model):
-        def __init__(self):
-            super().__init__()
-            self.pool = layers.ROIPooling(2)
-
-        def call(self, features, rois):
-            return self.pool(features, rois)
-
-    with pytest.warns(UserWarning, match="`rois` arrived as b?float16.*autocast=False"):
-        Autocasting()(RAMP, WHOLE)
-
-
 def test_learned_offsets_start_at_zero():
     layer = layers.DeformablePSROIPooling(2, group_size=1, sampling_ratio=1)
     assert layer(RAMP, WHOLE).numpy().ravel().tolist() == [0, 1.5, 6, 7.5]

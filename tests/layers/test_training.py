@@ -82,15 +82,6 @@ def test_default_fit_beside_a_gpu_falls_back_without_the_xla_kernels(visible_gpu
     assert step.any()
 
 
-def test_default_fit_beside_a_gpu_falls_back_in_a_build_without_cuda(visible_gpu, monkeypatch):
-    monkeypatch.setattr(_library.detops_kernels, "cuda_version", lambda: None)
-    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["a GPU"])
-    with pytest.warns(UserWarning, match="without CUDA"):
-        model, (step,) = fit(CASES[:1])
-    assert not model.jit_compile
-    assert step.any()
-
-
 def test_mixed_precision_fit_follows_float32(plain_steps, mixed_policy):
     optimizer, narrow_range = keras.optimizers.SGD(0.01), mixed_policy.compute_dtype == "float16"
     if narrow_range:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from detops import data, models
 
@@ -24,6 +25,19 @@ def detector(kind, dataset, **options):
     if "backbone" not in options:
         options["backbone"] = plain_backbone()
     return kind.for_dataset(dataset, **{"image_size": SIZE, "head_width": 32, **options})
+
+
+def batch(counts, ragged=False):
+    """Noise, with so many boxes of two classes in each image."""
+    rng = np.random.default_rng(0)
+    corners = rng.uniform(0, 24, (sum(counts), 2))
+    boxes = np.hstack([corners, corners + rng.uniform(8, 24, corners.shape)])
+    rows = {"boxes": np.float32(boxes), "labels": rng.integers(0, 2, sum(counts), np.int32)}
+    truth = {name: tf.RaggedTensor.from_row_lengths(x, counts) for name, x in rows.items()}
+    return {
+        "images": tf.constant(rng.uniform(0, 255, (len(counts), *SIZE, 3)), tf.float32),
+        "bounding_boxes": truth if ragged else {k: x.to_tensor(-1) for k, x in truth.items()},
+    }
 
 
 def sample(boxes, labels, size=(100, 100), crowd=None, difficult=None):

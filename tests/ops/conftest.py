@@ -1,5 +1,6 @@
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import config
 
 
 @pytest.fixture(autouse=True, scope="package")
@@ -13,6 +14,14 @@ def full_float32_products():
 
 @pytest.fixture
 def on_cpu():
-    """For tests of refusals: a GPU takes a bad value as padding."""
+    """For tests of refusals: a GPU gives NaN for a bad value."""
     with tf.device("CPU"):
         yield
+
+
+@pytest.fixture
+def deterministic():
+    """For tests that compare the bits of sums, which a GPU adds in any order by default."""
+    config.enable_op_determinism()
+    yield
+    config.disable_op_determinism()

@@ -17,6 +17,7 @@ def _widened(array):
     return array.astype(np.int64) if array.dtype == np.int32 else array
 
 
+@pytest.mark.usefixtures("deterministic")
 @pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, tf.Variable, _widened])
 @each(samples.ALL)
 def test_tensor_likes(call, form):
@@ -114,6 +115,7 @@ def test_sizes_may_be_numpy_values():
         assert_same_bits(detops.roi_pool(**call.arguments | {"output_size": size}).numpy(), want)
 
 
+@pytest.mark.usefixtures("deterministic")
 @pytest.mark.parametrize("middle", [(20,), (2, 2, 5), (1, 2, 5, 2)], ids=str)
 def test_filter_takes_any_number_of_middle_axes(middle):
     call = samples.FILTERING["filter"]

@@ -130,4 +130,5 @@ def test_limits_are_errors_under_a_cap_on_memory_and_time():
             detops.roi_align(ones, np.zeros((4, 5)), 4096)
         print(detops.roi_pool(ones, [[0, 0, 0, 3, 3]], 1).numpy().item())
     """
-    assert run_python(script, CUDA_VISIBLE_DEVICES="") == "1.0"
+    # oneDNN's allocator takes all that the cap leaves, and then crashes in its own bookkeeping.
+    assert run_python(script, CUDA_VISIBLE_DEVICES="", TF_ENABLE_ONEDNN_OPTS="0") == "1.0"

@@ -61,19 +61,38 @@ def test_number_of_negatives_may_depend_on_data():
     assert targets.label_weights.numpy().tolist() == [[1, 1, 0, 1]]
 
 
+HALVES = np.float32([[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]])
+WITH_TWO_RAGGED_ARGUMENTS = {
+    "multibox_target": lambda first, second: (
+        detops.multibox_target(HALVES, first(HALVES), second([4, 5])).labels
+    ),
+    "target_assign": lambda first, second: (
+        detops.target_assign(first(HALVES[:, None]), second([4, 5]), [[0], [0]]).boxes
+    ),
+    "deformable_psroi_pool": lambda first, second: (
+        detops.deformable_psroi_pool(
+            tf.reshape(tf.range(8.0), (2, 2, 2, 1)), second(HALVES), first(tf.ones((2, 1, 1, 2))), 1
+        ).values
+    ),
+}
+
+
 @pytest.mark.usefixtures("on_cpu")
 @pytest.mark.parametrize("compiled", [False, True], ids=["graph", "compiled"])
-def test_ragged_boxes_and_labels_must_agree(compiled):
-    @tf.function(jit_compile=compiled)
-    def match(splits):
-        halves = tf.constant([[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]])
-        boxes = tf.RaggedTensor.from_row_splits(halves, [0, 1, 2], validate=False)
-        labels = tf.RaggedTensor.from_row_splits([4, 5], splits, validate=False)
-        return detops.multibox_target(halves, boxes, labels).labels
+@each(WITH_TWO_RAGGED_ARGUMENTS, "function")
+def test_ragged_arguments_must_agree(function, compiled):
+    def call(splits):
+        return function(
+            lambda rows: tf.RaggedTensor.from_row_splits(rows, [0, 1, 2], validate=False),
+            lambda rows: tf.RaggedTensor.from_row_splits(rows, splits, validate=False),
+        )
 
-    assert match(tf.constant([0, 1, 2], tf.int64)).numpy().tolist() == [[5, 0], [0, 6]]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="`boxes`"):
-        match(tf.constant([0, 2, 2], tf.int64))
+    traced = tf.function(call, jit_compile=compiled, autograph=False)
+    equal = tf.constant([0, 1, 2], tf.int64)
+    assert_results_close(traced(equal), call(equal), 0)
+    counts = ", but image 0 has 1 and 2" if compiled else ""
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"rows for each image{counts}"):
+        traced(tf.constant([0, 2, 2], tf.int64))
 
 
 def test_every_op_is_registered_for_every_device():

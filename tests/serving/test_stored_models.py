@@ -12,9 +12,7 @@ import detops
 from detops.portable import FORMS
 from detops.serving.graph_file import foreign_ops
 from tests.calls import assert_results_close
-from tests.serving.stored import SETS
-
-each_set = pytest.mark.parametrize("folder", SETS, ids=lambda folder: folder.name)
+from tests.serving.stored import KERAS_SETS, SETS
 
 
 def assert_same_outputs(folder, run):
@@ -23,12 +21,12 @@ def assert_same_outputs(folder, run):
     assert_results_close(got, want, 1e-5)
 
 
-@each_set
+@pytest.mark.parametrize("folder", KERAS_SETS, ids=lambda folder: folder.name)
 def test_keras_file(folder):
     assert_same_outputs(folder, keras.saving.load_model(folder / "model.keras"))
 
 
-@each_set
+@pytest.mark.parametrize("folder", SETS, ids=lambda folder: folder.name)
 def test_native_saved_model(folder, tmp_path):
     shutil.unpack_archive(folder / "native.zip", tmp_path)
     loaded = tf.saved_model.load(str(tmp_path))
@@ -37,8 +35,9 @@ def test_native_saved_model(folder, tmp_path):
 
 def test_every_layer_and_forward_op_is_in_a_stored_model(tmp_path):
     layers, ops = set(), set()
-    for folder in SETS:
+    for folder in KERAS_SETS:
         layers |= {type(x).__name__ for x in keras.saving.load_model(folder / "model.keras").layers}
+    for folder in SETS:
         shutil.unpack_archive(folder / "native.zip", tmp_path)
         saved = SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
         ops |= foreign_ops(saved.meta_graphs[0].graph_def)

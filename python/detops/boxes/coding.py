@@ -8,6 +8,7 @@ import tensorflow as tf
 from detops._checks import number_in, real_tensors
 from detops.boxes.geometry import centres, sides
 from detops.ops.arguments import TensorLike, op_function
+from detops.ops.precision import refuse_autocast
 from detops.ops.targets import SSD_VARIANCES, check_variances
 
 
@@ -35,6 +36,7 @@ def encode_boxes(
     >>> encode_boxes([0, 0, 10, 10], [5, 0, 15, 10]).numpy().tolist()
     [5.0, 0.0, 0.0, 0.0]
     """
+    refuse_autocast(anchors=anchors, boxes=boxes)
     anchors, boxes = real_tensors(anchors=(anchors, "..., 4"), boxes=(boxes, "..., 4"))
     anchor_size, box_size = sides(anchors), sides(boxes)
     empty = tf.reduce_any((anchor_size <= 0) | (box_size <= 0), axis=-1, keepdims=True)
@@ -73,6 +75,7 @@ def decode_boxes(
     >>> decode_boxes([0, 0, 10, 10], [5, 0, 0, 0]).numpy().tolist()
     [5.0, 0.0, 15.0, 10.0]
     """
+    refuse_autocast(anchors=anchors)
     anchors, deltas = real_tensors(anchors=(anchors, "..., 4"), deltas=(deltas, "..., 4"))
     deltas *= tf.constant(check_variances(variances), deltas.dtype)
     shift, log_growth = deltas[..., :2], deltas[..., 2:]

@@ -10,6 +10,7 @@ from detops.boxes.coding import decode_boxes
 from detops.boxes.selection import best_candidates, clip_boxes, is_usable, take
 from detops.ops import nms
 from detops.ops.arguments import ArgumentValueError, TensorLike, op_function
+from detops.ops.precision import refuse_autocast
 from detops.ops.targets import SSD_VARIANCES
 
 
@@ -72,6 +73,7 @@ def decode_detections(
     >>> found.boxes.numpy().tolist(), found.labels.numpy().tolist()
     ([[[1.0, 0.0, 11.0, 10.0], [0.0, 0.0, 0.0, 0.0]]], [[1, -1]])
     """
+    refuse_autocast(anchors=anchors)
     deltas, logits, anchors = real_tensors(
         deltas=(deltas, "batch, num_anchors, 4"),
         logits=(logits, "batch, num_anchors, 1 + num_classes"),

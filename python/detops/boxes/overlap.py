@@ -5,6 +5,7 @@ import tensorflow as tf
 from detops._checks import real_tensors
 from detops.boxes.geometry import sides
 from detops.ops.arguments import TensorLike, op_function
+from detops.ops.precision import refuse_autocast
 
 
 @op_function
@@ -25,6 +26,7 @@ def box_iou(boxes1: TensorLike, boxes2: TensorLike) -> tf.Tensor:
     >>> box_iou([[0, 0, 2, 2]], [[0, 0, 2, 1], [5, 5, 6, 6]]).numpy().tolist()
     [[0.5, 0.0]]
     """
+    refuse_autocast(boxes1=boxes1, boxes2=boxes2)
     boxes1, boxes2 = real_tensors(boxes1=(boxes1, "..., n, 4"), boxes2=(boxes2, "..., m, 4"))
     first, second = boxes1[..., :, None, :], boxes2[..., None, :, :]
 

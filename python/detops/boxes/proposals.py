@@ -10,6 +10,7 @@ from detops.boxes.coding import decode_boxes
 from detops.boxes.selection import best_candidates, clip_boxes, is_usable, take
 from detops.ops import nms
 from detops.ops.arguments import TensorLike, op_function
+from detops.ops.precision import refuse_autocast
 from detops.ops.targets import SSD_VARIANCES
 
 
@@ -67,6 +68,7 @@ def generate_proposals(
     >>> found.boxes.numpy().tolist(), found.counts.numpy().tolist()
     ([[[0.0, 0.0, 12.0, 8.0], [0.0, 0.0, 0.0, 0.0]]], [1])
     """
+    refuse_autocast(anchors=anchors)
     deltas, scores, anchors = real_tensors(
         deltas=(deltas, "batch, num_anchors, 4"),
         scores=(scores, "batch, num_anchors"),

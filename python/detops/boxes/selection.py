@@ -7,6 +7,7 @@ import tensorflow as tf
 from detops._checks import check_shapes
 from detops.boxes.geometry import sides
 from detops.ops.arguments import TensorLike, coordinates, integer
+from detops.ops.precision import refuse_autocast
 
 
 def clip_boxes(boxes: tf.Tensor, image_size: TensorLike) -> tf.Tensor:
@@ -14,6 +15,7 @@ def clip_boxes(boxes: tf.Tensor, image_size: TensorLike) -> tf.Tensor:
 
     A coordinate that is not finite stays as it is, so that its box is still dropped.
     """
+    refuse_autocast(image_size=image_size)
     image_size = coordinates("image_size", image_size, boxes.dtype)
     check_shapes(deltas=(boxes, "batch, n, 4"), image_size=(image_size, "[batch], 2"))
     corner = tf.reshape(image_size, [-1, 1, 2])[..., ::-1]

@@ -5,6 +5,7 @@ import tensorflow as tf
 from detops import ops
 from detops._checks import real_tensors
 from detops.ops.arguments import IntPair, TensorLike, op_function
+from detops.ops.precision import refuse_autocast
 
 __all__ = ["ROIPooling"]
 
@@ -29,6 +30,7 @@ def ROIPooling(
     >>> ROIPooling(data, rois, (1, 1), 1.0)[:, 0, 0, 0].numpy().tolist()
     [15.0, 0.0, 0.0]
     """
+    refuse_autocast(rois=rois)
     (rois,) = real_tensors(rois=(rois, "num_rois, 5"))
     ended = tf.cumsum(tf.cast(rois[:, :1] == -1, tf.int32)) > 0
     return ops.roi_pool(

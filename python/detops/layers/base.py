@@ -1,14 +1,14 @@
 """What every layer shares: registration, its config, XLA support and precision."""
 
-import warnings
 from typing import Any, ClassVar, TypeAlias
 
 import keras
 import tensorflow as tf
 
 from detops import _library
-from detops.ops.arguments import choice, number
+from detops.ops.arguments import choice, errors_of, number
 from detops.ops.layout import DATA_FORMATS
+from detops.ops.precision import refuse_half
 
 Shape: TypeAlias = tuple[Any, ...]
 
@@ -27,6 +27,7 @@ class OpLayer(keras.layers.Layer):
     OPTIONS: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        require_tensorflow_backend(self)
         # Autocasting would round coordinates too: bfloat16 cannot represent pixel 257.
         super().__init__(*args, **{"autocast": False, **kwargs})
         self.supports_jit = _library.compiles_on_default_device()
@@ -50,17 +51,31 @@ class OpLayer(keras.layers.Layer):
             name=name, shape=shape, initializer=initializer, dtype=self._wide_dtype, autocast=False
         )
 
-    def _warn_if_rounded(self, **boxes: tf.Tensor) -> None:
-        """Points out boxes that an earlier layer has narrowed, which nothing else would show."""
-        for name, tensor in boxes.items():
-            if tf.is_tensor(tensor) and tensor.dtype in (tf.float16, tf.bfloat16):
-                warnings.warn(
-                    f"{type(self).__name__}: `{name}` arrived as {tensor.dtype.name}, which is "
-                    "too coarse for coordinates. Under mixed precision, pass autocast=False to "
-                    'the subclassed models and layers around this one, and dtype="float32" to '
-                    "the layers that handle boxes before it.",
-                    stacklevel=2,
-                )
+    def _refuse_half(self, **coordinates: tf.Tensor) -> None:
+        with errors_of(type(self).__name__):
+            refuse_half(**coordinates)
+
+
+def require_tensorflow_backend(layer: keras.layers.Layer) -> None:
+    """Stops a constructor, before another backend's tensors fail in our ops less clearly."""
+    if keras.config.backend() != "tensorflow":
+        raise RuntimeError(
+            f"detops's {type(layer).__name__} needs the TensorFlow backend of Keras, but the "
+            f"backend is {keras.config.backend()!r}. Set KERAS_BACKEND=tensorflow before "
+            "importing Keras."
+        )
+
+
+def at_least_one(maps: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """Returns a batch of maps and their number. An empty batch gains a blank one.
+
+    A replica can be left without images, and oneDNN's convolution then returns a wrong shape.
+    """
+    if maps.shape[0]:
+        return maps, maps.shape[0]
+    batch = tf.shape(maps)[0]
+    padded = tf.pad(maps, [[0, tf.maximum(1 - batch, 0)], [0, 0], [0, 0], [0, 0]])
+    return tf.ensure_shape(padded, [None, *maps.shape[1:]]), batch
 
 
 def resolve_data_format(data_format: str | None) -> str:

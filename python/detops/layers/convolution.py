@@ -6,7 +6,14 @@ import keras
 import tensorflow as tf
 
 from detops import ops
-from detops.layers.base import NO_LEARNED_OFFSETS, OpLayer, Shape, count_channels, serializable
+from detops.layers.base import (
+    NO_LEARNED_OFFSETS,
+    OpLayer,
+    Shape,
+    at_least_one,
+    count_channels,
+    serializable,
+)
 from detops.ops.arguments import IntPair, flag, integer
 
 
@@ -103,7 +110,8 @@ class DeformableConv2D(OpLayer, keras.layers.Conv2D):
         """Returns the learned `offsets`, and the `modulation` or None, as `call` takes them."""
         if self.offset_conv is None:
             raise ValueError(NO_LEARNED_OFFSETS.format(name=self.name))
-        predicted = self.offset_conv(tf.cast(self._to_compute_dtype(features), self._wide_dtype))
+        maps, batch = at_least_one(tf.cast(self._to_compute_dtype(features), self._wide_dtype))
+        predicted = self.offset_conv(maps)[:batch]
         if not self.modulated:
             return predicted, None
         axis = -1 if self.data_format == "channels_last" else 1

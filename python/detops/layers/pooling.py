@@ -41,7 +41,7 @@ class RegionLayer(OpLayer):
         rois: tf.Tensor,
         *offsets: tf.Tensor | None,
     ) -> tf.Tensor:
-        self._warn_if_rounded(rois=rois)
+        self._refuse_half(rois=rois)
         return op(self._to_compute_dtype(features), rois, *offsets, **self._options())
 
 

@@ -55,7 +55,7 @@ class NonMaxSuppression(OpLayer):
     def call(
         self, boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor | None = None
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        self._warn_if_rounded(boxes=boxes)
+        self._refuse_half(boxes=boxes)
         options = {name: value for name, value in self._options().items() if value is not None}
         indices, counts = ops.nms(boxes, scores, labels=labels, **options)
         return indices, counts

@@ -77,7 +77,7 @@ class MultiBoxTarget(OpLayer):
         labels: tf.Tensor,
         logits: tf.Tensor | None = None,
     ) -> ops.Targets:
-        self._warn_if_rounded(anchors=anchors, boxes=boxes)
+        self._refuse_half(anchors=anchors, boxes=boxes)
         return ops.multibox_target(anchors, boxes, labels, logits, **self._options())
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import keras
@@ -11,10 +11,12 @@ import tensorflow as tf
 
 from detops._checks import check_shapes, number_in
 from detops.boxes import decode_detections
+from detops.layers.base import at_least_one, require_tensorflow_backend
+from detops.models.batches import pad_for_xla, unpack
 from detops.models.fitting import fit_anchor_sizes, fit_image_size
 from detops.models.heads import plan_levels
 from detops.models.pretrained import make_resnet
-from detops.ops.arguments import IntPair, TensorLike, coordinates, indices, int_pair, integer
+from detops.ops.arguments import IntPair, TensorLike, coordinates, int_pair, integer
 
 if TYPE_CHECKING:
     from detops.data import Dataset
@@ -74,6 +76,7 @@ class Detector(keras.Model):
         iou_threshold: float = 0.5,
         **kwargs: Any,
     ) -> None:
+        require_tensorflow_backend(self)
         super().__init__(**{"autocast": False, **kwargs})
         self.class_names = _check_class_names(class_names)
         self.image_size = int_pair("image_size", image_size)
@@ -146,7 +149,7 @@ class Detector(keras.Model):
         """
         if sample_weight is not None:
             raise ValueError(f"{type(self).__name__} takes no `sample_weight`, but one was given.")
-        images, boxes, labels = _unpack(x, y)
+        images, boxes, labels = unpack(x, y)
         images, batch = self._never_empty(images)
         added = [0, tf.shape(images)[0] - batch]
         boxes = tf.pad(boxes, [added, [0, 0], [0, 0]])
@@ -188,19 +191,10 @@ class Detector(keras.Model):
         raise NotImplementedError
 
     def _never_empty(self, images: TensorLike) -> tuple[tf.Tensor, Any]:
-        """Checks `images`, and returns them with their number. An empty batch gains a blank one.
-
-        A replica can be left without images, and oneDNN's convolution then returns a wrong shape.
-        """
+        """Checks `images`, and returns at least one, with the number that there were."""
         images = coordinates("images", images, tf.float32)
         check_shapes(images=(images, "batch, {}, {}, 3".format(*self.image_size)))
-        shape = [None, *self.image_size, 3]
-        images = tf.ensure_shape(images, shape)
-        if images.shape[0]:
-            return images, images.shape[0]
-        batch = tf.shape(images)[0]
-        padded = tf.pad(images, [[0, tf.maximum(1 - batch, 0)], [0, 0], [0, 0], [0, 0]])
-        return tf.ensure_shape(padded, shape), batch
+        return at_least_one(tf.ensure_shape(images, [None, *self.image_size, 3]))
 
     def _features(self, images: tf.Tensor, training: bool) -> list[tf.Tensor]:
         """Returns the backbone's maps, the finest first."""
@@ -227,6 +221,15 @@ class Detector(keras.Model):
         tracker.update_state(loss * replicas, sample_weight=tf.shape(images)[0])
         return self.get_metrics_result()
 
+    def _autoconvert_optionals(self, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        # Keras wraps each compiled step with this, so it is the one place to act before XLA does.
+        def padded_step(data: Any) -> Any:
+            if any(isinstance(x, tf.distribute.DistributedValues) for x in tf.nest.flatten(data)):
+                return step(self.distribute_strategy.run(pad_for_xla, (data,)))
+            return step(pad_for_xla(data))
+
+        return super()._autoconvert_optionals(padded_step if self.jit_compile else step)
+
     def _maybe_symbolic_build(self, *args: Any, **kwargs: Any) -> None:
         # Under a strategy, Keras averages the replicas' first batches to build the model from,
         # which fails if they differ in size. Only the optimizer is left to build.
@@ -234,26 +237,6 @@ class Detector(keras.Model):
         if optimizer is not None and not optimizer.built:
             with self.distribute_strategy.scope():
                 optimizer.build(self.trainable_weights)
-
-
-def _unpack(x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Returns a batch's images, and its dense boxes and labels; padding boxes are zeros."""
-    batch = x if isinstance(x, Mapping) else {"images": x}
-    truth = batch.get("bounding_boxes", y)
-    if "images" not in batch or not isinstance(truth, Mapping) or {"boxes", "labels"} - set(truth):
-        found = keras.tree.map_structure(lambda _: "...", x if y is None else (x, y))
-        raise ValueError(
-            "A batch must be {'images': ..., 'bounding_boxes': {'boxes': ..., 'labels': ...}}, "
-            f"or a pair of those two values, but it is {found}."
-        )
-    boxes, labels = truth["boxes"], truth["labels"]
-    if isinstance(boxes, tf.RaggedTensor):
-        boxes = boxes.to_tensor(shape=[None, None, 4])
-    if isinstance(labels, tf.RaggedTensor):
-        labels = labels.to_tensor(-1)
-    boxes, labels = coordinates("boxes", boxes, tf.float32), indices("labels", labels)
-    check_shapes(boxes=(boxes, "batch, num_boxes, 4"), labels=(labels, "batch, num_boxes"))
-    return batch["images"], tf.where(labels[..., None] < 0, 0.0, boxes), labels
 
 
 def _check_class_names(names: Any) -> tuple[str, ...]:

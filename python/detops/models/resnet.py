@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from detops import ops
-from detops.layers.base import OpLayer, serializable
+from detops.layers.base import OpLayer, require_tensorflow_backend, serializable
 from detops.ops.arguments import choice, flag, integer
 
 BLOCKS_PER_STAGE = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
@@ -137,6 +137,7 @@ class ResNet(keras.Model):
         deformable: bool = False,
         **kwargs: Any,
     ) -> None:
+        require_tensorflow_backend(self)
         super().__init__(**kwargs)
         self.depth = choice("depth", integer("depth", depth), BLOCKS_PER_STAGE)
         self.stages = choice("stages", integer("stages", stages), (2, 3, 4))
@@ -166,7 +167,9 @@ class ResNet(keras.Model):
             tf.cast(images, self.compute_dtype), [-255 * x for x in IMAGENET_MEAN]
         )
         images *= [1 / (255 * x) for x in IMAGENET_STD]
-        features = tf.nn.max_pool2d(tf.nn.relu(self.stem(images)), 3, 2, _margins(1))
+        # XLA's max pool takes no explicit padding. After a ReLU, zeros change no maximum.
+        features = tf.pad(tf.nn.relu(self.stem(images)), _margins(1))
+        features = tf.nn.max_pool2d(features, 3, 2, "VALID")
         maps = {}
         for (stage, _), block in zip(self._positions(), self.blocks, strict=True):
             maps[stage] = features = block(features)

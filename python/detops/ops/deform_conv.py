@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops._library import raw_op, traced_for_cpu
+from detops._library import raw_op, under_xla
 from detops.ops import arguments, layout
 from detops.ops.arguments import ArgumentValueError, IntPair, TensorLike, op_function
 from detops.ops.deform_conv_pieces import OFFSETS_AND_MASK, InPieces
@@ -70,7 +70,8 @@ def deform_conv2d(
     kernel = _checked_kernel(arguments.coordinates("kernel", kernel, features.dtype), features)
     attrs = _window_attrs(kernel, strides, padding, dilation_rate)
     dtype = features.dtype
-    if traced_for_cpu():  # Its matrix product cuts bfloat16 results off, where it should round.
+    # TensorFlow's own product on a CPU truncates bfloat16 results, and any graph may run on one.
+    if not under_xla():
         features, kernel = tf.cast(features, real), tf.cast(kernel, real)
 
     *grid, _ = arguments.sizes(offsets, tf.int64)

@@ -16,7 +16,9 @@ class Forward:
 
     def __init__(self, name: str, op: tf.Operation) -> None:
         definition = OPS[name]
-        self.inputs: dict[str, tf.Tensor] = dict(zip(definition.inputs, op.inputs, strict=True))
+        self.inputs: dict[str, tf.Tensor] = dict(
+            zip(definition.inputs, map(_kept_on_device, op.inputs), strict=True)
+        )
         self.attrs: dict[str, Any] = {attr: op.get_attr(attr) for attr in definition.attrs}
         # A tape says which gradients it will not use. A graph prunes those by itself.
         unused = getattr(op, "skip_input_indices", None) or ()
@@ -27,6 +29,20 @@ class Forward:
         known = {**self.inputs, **self.attrs, **replaced}
         names = [*OPS[other].inputs, *OPS[other].attrs]
         return raw_op(other, **{name: known[name] for name in names if name in known})
+
+
+def _kept_on_device(tensor: tf.Tensor) -> tf.Tensor:
+    """Passes int32 from a forward function to its backward function as uint32.
+
+    TensorFlow moves int32 to the host between functions, and a lattice's tables are large.
+    """
+    if tensor.dtype != tf.int32 or not tf.is_symbolic_tensor(tensor):
+        return tensor
+    if tensor.graph is tf.compat.v1.get_default_graph():
+        return tensor
+    with tensor.graph.as_default(), tf.device(tensor.device):
+        bits = tf.bitcast(tensor, tf.uint32)
+    return tf.bitcast(bits, tf.int32)
 
 
 Rule = Callable[..., Mapping[str, Callable[[], Any]]]

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops._library import raw_op, traced_for_cpu, under_xla
+from detops._library import raw_op, under_xla
 from detops.ops import arguments
 from detops.ops.gradients import Forward, gradient_of
 
@@ -40,7 +40,7 @@ def _swap(value: tf.Tensor, start: int, middle: int) -> tf.Tensor:
     """Exchanges the axes from `start` up to `middle` with those that follow them."""
     elements = value.shape.num_elements()
     small = elements is not None and elements < _LEAST_SWAPPED
-    if small or under_xla() or not traced_for_cpu():
+    if small or under_xla():
         order = [*range(start), *range(middle, value.shape.rank), *range(start, middle)]
         return tf.transpose(value, order)
     sizes = arguments.sizes(value)

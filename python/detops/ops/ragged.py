@@ -5,12 +5,11 @@ TensorFlow's own conversions do not compile, so these are written in ops that XL
 
 from __future__ import annotations
 
-import math
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from detops._library import under_xla
+from detops._library import raw_op, under_xla
 from detops.ops import arguments
 from detops.ops.arguments import ArgumentTypeError, ArgumentValueError, TensorLike
 
@@ -105,7 +104,7 @@ def images_of(value: tf.RaggedTensor) -> tf.Tensor:
 def with_rows_of(name: str, value: Rows, other_name: str, other: Rows) -> Rows:
     """Returns `value`, having checked that `other` is as dense or ragged, with the same row counts.
 
-    XLA has no assertions. There, counts that turn out to differ make all of `value` NaN.
+    Under XLA on a GPU, where nothing can raise, counts that differ make all of `value` NaN.
     """
     is_ragged = isinstance(value, tf.RaggedTensor)
     problem = f"`{name}` and `{other_name}` must have the same number of rows for each image"
@@ -126,9 +125,15 @@ def with_rows_of(name: str, value: Rows, other_name: str, other: Rows) -> Rows:
     if known[0] is None or known[1] is None:
         if under_xla():
             rows = arguments.coordinates(name, value.values)
-            return value.with_values(
-                tf.where(tf.reduce_all(splits[0] == splits[1]), rows, math.nan)
+            one = raw_op(
+                "CheckRowLengths",
+                values=tf.ones(1, rows.dtype),
+                lengths=splits[0][1:] - splits[0][:-1],
+                other_lengths=splits[1][1:] - splits[1][:-1],
+                argument=name,
+                other_argument=other_name,
             )
+            return value.with_values(rows * one)
         # Held back, so that the kernel does not fail first, less clearly.
         with tf.control_dependencies([tf.debugging.assert_equal(*splits, message=problem)]):
             return value.with_values(tf.identity(value.values))
@@ -136,3 +141,6 @@ def with_rows_of(name: str, value: Rows, other_name: str, other: Rows) -> Rows:
         counts = [(split[1:] - split[:-1]).tolist() for split in known]
         raise ArgumentValueError(f"{problem}, but they have {counts[0]} and {counts[1]}.")
     return value
+
+
+tf.no_gradient("DetopsCheckRowLengths")

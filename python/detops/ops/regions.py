@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from detops.ops import arguments, layout, ragged
 from detops.ops.arguments import ArgumentValueError, TensorLike
+from detops.ops.precision import refuse_autocast
 
 
 class Regions:
@@ -21,6 +22,7 @@ class Regions:
         self.features = layout.feature_map(
             "features", arguments.floats("features", features), data_format
         )
+        refuse_autocast(rois=rois)
         given = ragged.rows("rois", rois, tf.float32)
         if given.shape.rank == 1 and given.shape[0] == 0:
             given = tf.reshape(given, [0, 5])

@@ -9,6 +9,7 @@ import tensorflow as tf
 from detops._library import raw_op
 from detops.ops import arguments
 from detops.ops.arguments import ArgumentValueError, TensorLike, op_function
+from detops.ops.precision import refuse_autocast
 
 
 @op_function
@@ -45,6 +46,7 @@ def nms(
     >>> indices.numpy().tolist(), counts.numpy().tolist()
     ([[1, 2, -1]], [2])
     """
+    refuse_autocast(boxes=boxes)
     boxes = arguments.coordinates("boxes", boxes, tf.float32)
     boxes = arguments.with_rank("boxes", boxes, 3, "(batch, boxes, 4)")
     if labels is None:

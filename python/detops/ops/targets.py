@@ -12,6 +12,7 @@ import tensorflow as tf
 from detops._library import raw_op
 from detops.ops import arguments, ragged
 from detops.ops.arguments import ArgumentValueError, TensorLike, op_function
+from detops.ops.precision import refuse_autocast
 
 SSD_VARIANCES = (0.1, 0.1, 0.2, 0.2)
 _VARIANCE_ATTRS = ("variance_x", "variance_y", "variance_width", "variance_height")
@@ -77,6 +78,7 @@ def multibox_target(
     >>> multibox_target(anchors, [[[0.5, 0.1, 0.9, 1.0]]], [[2]]).labels.numpy().tolist()
     [[0, 3]]
     """
+    refuse_autocast(anchors=anchors, boxes=boxes)
     anchors = arguments.coordinates("anchors", anchors)
     if anchors.shape.rank == 2:
         anchors = tf.expand_dims(anchors, 0)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from detops.portable.check_row_lengths import check_row_lengths
 from detops.portable.deform_sample import deform_sample
 from detops.portable.lattice_build import lattice_build
 from detops.portable.lattice_filter import lattice_filter, mean_field_update
@@ -29,6 +30,7 @@ FORMS: dict[str, Callable[..., Any]] = {
     "LatticeFilter": lattice_filter,
     "MeanFieldUpdate": mean_field_update,
     "SwapAxes": lambda values: tf.transpose(values, [0, 2, 1]),
+    "CheckRowLengths": check_row_lengths,
 }
 
 

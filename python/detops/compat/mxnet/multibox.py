@@ -16,6 +16,7 @@ from detops.ops.arguments import (
     tensor,
 )
 from detops.ops.arguments import sizes as axis_sizes
+from detops.ops.precision import refuse_autocast
 from detops.ops.targets import SSD_VARIANCES
 
 
@@ -86,6 +87,7 @@ def MultiBoxTarget(
     >>> cls_target.numpy().tolist()
     [[0.0, 3.0]]
     """
+    refuse_autocast(anchor=anchor, label=label)
     anchor, label, cls_pred = real_tensors(
         anchor=(anchor, "1, num_anchors, 4"),
         label=(label, "batch, num_boxes, 5 or more"),
@@ -106,9 +108,10 @@ def MultiBoxTarget(
     )
     loc_mask = tf.repeat(tf.cast(targets.box_weights, label.dtype), 4, axis=1)
     loc_target = tf.reshape(tf.cast(targets.boxes, label.dtype), tf.shape(loc_mask))
-    classes = tf.cast(targets.labels, label.dtype)
+    # The weights are 0 or 1, or NaN where a GPU has met a bad box.
+    classes = tf.cast(targets.labels, label.dtype) * tf.cast(targets.label_weights, label.dtype)
     ignored = tf.constant(ignore_label, label.dtype)
-    return loc_target, loc_mask, tf.where(targets.label_weights > 0, classes, ignored)
+    return loc_target, loc_mask, tf.where(targets.label_weights != 0, classes, ignored)
 
 
 @op_function
@@ -142,6 +145,7 @@ def MultiBoxDetection(
     """
     if background_id != 0:
         raise ArgumentValueError(f"`background_id` must be 0, but it is {background_id}.")
+    refuse_autocast(anchor=anchor)
     cls_prob, loc_pred, anchor = real_tensors(
         cls_prob=(cls_prob, "batch, 1 + num_classes, num_anchors"),
         loc_pred=(loc_pred, "batch, 4 * num_anchors"),

@@ -13,6 +13,7 @@ from detops.ops.arguments import (
     integer,
     op_function,
 )
+from detops.ops.precision import refuse_autocast
 
 
 @op_function
@@ -29,6 +30,7 @@ def ROIPooling(
     >>> ROIPooling(data, [[0, 0, 0, 3, 3], [7, 0, 0, 3, 3]], (1, 2), 1.0).numpy().tolist()
     [[[[13.0, 15.0]]], [[[0.0, 0.0]]]]
     """
+    refuse_autocast(rois=rois)
     data, rois = floats("data", data), coordinates("rois", rois)
     check_shapes(data=(data, "batch, channels, height, width"), rois=(rois, "num_rois, 5"))
     image, batch = rois[:, :1], tf.cast(tf.shape(data)[0], rois.dtype)

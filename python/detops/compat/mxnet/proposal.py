@@ -14,6 +14,7 @@ from detops._checks import real_tensors
 from detops.boxes.geometry import sides
 from detops.boxes.selection import best_candidates, clip_boxes, take
 from detops.ops.arguments import TensorLike, integer, op_function, sizes
+from detops.ops.precision import refuse_autocast
 
 LAST_PIXEL = (0, 0, 1, 1)
 
@@ -52,6 +53,7 @@ def MultiProposal(
     """
     stride = integer("feature_stride", feature_stride, minimum=1)
     per_cell = len(scales) * len(ratios)
+    refuse_autocast(im_info=im_info)
     cls_prob, bbox_pred, im_info = real_tensors(
         cls_prob=(cls_prob, f"batch, {2 * per_cell}, rows, cols"),
         bbox_pred=(bbox_pred, f"batch, {4 * per_cell}, rows, cols"),

@@ -1,0 +1,155 @@
+"""The detectors as they are shipped, under XLA, which Keras turns on beside a GPU."""
+
+import itertools
+import json
+from typing import NamedTuple
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from detops.models import RFCN, SSD
+from tests.models import tiny
+from tests.processes import run_python
+
+
+class Variant(NamedTuple):
+    kind: type
+    backbone: str
+    deformable_convolution: bool
+    deformable_pooling: bool  # only an R-FCN has it
+    ragged: bool
+    policy: str
+
+
+F32, F16, BF16 = "float32", "mixed_float16", "mixed_bfloat16"
+# Every pair of settings meets in some row. Each row fits, evaluates, predicts and detects.
+VARIANTS = [
+    Variant(RFCN, "resnet18", True, True, True, F32),
+    Variant(SSD, "resnet50", False, False, False, F32),
+    Variant(RFCN, "resnet50", True, False, True, F16),
+    Variant(RFCN, "resnet18", False, True, False, F16),
+    Variant(RFCN, "resnet50", False, True, True, BF16),
+    Variant(RFCN, "resnet18", True, False, False, BF16),
+    Variant(RFCN, "resnet18", False, False, True, F32),
+    Variant(SSD, "resnet18", True, False, True, F16),
+    Variant(SSD, "resnet18", False, False, False, BF16),
+    Variant(SSD, "resnet50", True, False, False, F32),
+]
+# XLA rounds half precision at other points than TensorFlow's own kernels do.
+TOLERANCES = {F32: 1e-3, F16: 0.02, BF16: 0.1}
+
+
+def test_the_variants_hold_every_pair_of_settings():
+    for first, second in itertools.combinations(Variant._fields, 2):
+        met = {(getattr(v, first), getattr(v, second)) for v in VARIANTS}
+        possible = set(itertools.product(*map(set, zip(*met, strict=True))))
+        no_such_model = {(SSD, True)} if second == "deformable_pooling" else set()
+        assert possible - met <= no_such_model, (first, second)
+
+
+def detector(variant):
+    keras.config.set_dtype_policy(variant.policy)
+    try:
+        keras.utils.set_random_seed(0)
+        options = {"deformable_pooling": variant.deformable_pooling} if variant.kind is RFCN else {}
+        return variant.kind(
+            ["a", "b"],
+            image_size=tiny.SIZE,
+            backbone=variant.backbone,
+            weights=None,
+            deformable_convolution=variant.deformable_convolution,
+            score_threshold=0,
+            **options,
+        )
+    finally:
+        keras.config.set_dtype_policy(F32)
+
+
+def results(model, batch, jit_compile):
+    """What each of the four methods gives. The model is left as it was."""
+    optimizer = keras.optimizers.SGD(1.0)
+    if model.compute_dtype == "float16":  # Keras's first scale overflows, and skips the step.
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=64.0)
+    model.compile(optimizer, jit_compile=jit_compile)
+    assert model.jit_compile is jit_compile
+    batches, weights = tf.data.Dataset.from_tensors(batch), model.get_weights()
+    detect = tf.function(model.detect, jit_compile=True) if jit_compile else model.detect
+    found = {
+        "evaluate": model.evaluate(batches, verbose=0),
+        "predict": model.predict(batches, verbose=0)["scores"][:, :10],
+        "detect": detect(batch["images"])["scores"][:, :10],
+        "fit": model.fit(batches, shuffle=False, verbose=0).history["loss"],
+        "step": tiny.flat(model.get_weights()) - tiny.flat(weights),
+    }
+    model.set_weights(weights)
+    return found
+
+
+def name_of(variant):
+    options = [name for name in Variant._fields if getattr(variant, name) is True]
+    return "-".join([variant.kind.__name__, variant.backbone, *options, variant.policy])
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        pytest.param(variant, id=name_of(variant), marks=() if row in (0, 7) else pytest.mark.sweep)
+        for row, variant in enumerate(VARIANTS)
+    ],
+)
+def test_xla_gives_what_the_plain_graph_does(variant):
+    model, batch = detector(variant), tiny.batch([3, 1], ragged=variant.ragged)
+    want, got = results(model, batch, False), results(model, batch, True)
+    for name, values in want.items():
+        error = np.linalg.norm(np.subtract(got[name], values)) / np.linalg.norm(values)
+        assert error < TOLERANCES[variant.policy], name
+
+
+def small_ssd():
+    return SSD(["a", "b"], image_size=tiny.SIZE, backbone=tiny.plain_backbone(), head_width=4)
+
+
+def evaluate_changing_counts(ragged, steps_per_execution):
+    batches = [tiny.batch([count, count // 2], ragged) for count in (0, 1, 2, 5, 9, 17, 31, 32)]
+    rows = tf.RaggedTensorSpec if ragged else tf.TensorSpec
+    options = {"ragged_rank": 1} if ragged else {}
+    truth = {
+        "boxes": rows((2, None, 4), tf.float32, **options),
+        "labels": rows((2, None), tf.int32, **options),
+    }
+    spec = {"images": tf.TensorSpec((2, *tiny.SIZE, 3)), "bounding_boxes": truth}
+    model = small_ssd()
+    model.compile("sgd", jit_compile=True, steps_per_execution=steps_per_execution)
+    loss = model.evaluate(tf.data.Dataset.from_generator(lambda: batches, output_signature=spec))
+    np.testing.assert_allclose(loss, np.mean([model.compute_loss(x) for x in batches]), 1e-5)
+
+
+def test_changing_box_counts_do_not_compile_again(tmp_path):
+    script = f"""
+        from pathlib import Path
+        from tests.models.test_xla import evaluate_changing_counts
+
+        compilations = []
+        for ragged, steps_per_execution in (False, 1), (True, 1), (True, 2):
+            evaluate_changing_counts(ragged, steps_per_execution)
+            compilations.append(len(list(Path({str(tmp_path)!r}).glob("*before_optimizations.txt"))))
+        print(compilations)
+    """
+    assert json.loads(run_python(script, XLA_FLAGS=f"--xla_dump_to={tmp_path}")) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_ragged_boxes_and_labels_must_agree(jit_compile):
+    model, batch = small_ssd(), tiny.batch([2, 1], ragged=True)
+    batch["bounding_boxes"]["labels"] = tf.ragged.constant([[0], [1, 1]])
+    model.compile("sgd", jit_compile=jit_compile)
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="same number of rows"):
+        model.test_on_batch(batch)
+
+
+def test_a_compiled_step_of_the_users_own_takes_ragged_boxes():
+    model, batch = small_ssd(), tiny.batch([2, 1], ragged=True)
+    compiled = tf.function(model.compute_loss, jit_compile=True)
+    np.testing.assert_allclose(compiled(batch), model.compute_loss(batch), 1e-5)
