@@ -1,16 +1,19 @@
 #!/usr/bin/env bash
-# Builds the CUDA kernels for this machine's GPU, tests them, tests them again under
-# compute-sanitizer, and times them beside PyTorch's. Needs neither TensorFlow nor a network.
+# Builds the CUDA kernels for this machine's GPU, tests them through the binding and through XLA's
+# handlers under JAX, tests them again under compute-sanitizer, and times them beside PyTorch's.
+# Needs neither TensorFlow nor a network.
 # Usage: tests/run_on_gpu.sh [BENCHMARK_OPTION...]
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 python3 -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch sees no GPU.")'
-tests/build_kernels.sh build/gpu -DDETOPS_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=native
+tests/build_kernels.sh build/gpu -DDETOPS_CUDA=ON
 export PYTHONPATH=$PWD/build/gpu/site
 
 run_tests=(python3 -m pytest -q tests/kernels -k cuda)
 "${run_tests[@]}"
+python3 -c 'import jax'  # without which the next line would skip its tests
+JAX_PLATFORMS=cuda,cpu python3 -m pytest -q tests/xla_handlers
 
 # With PyTorch's memory pool, an overrun would land in a neighbouring tensor unnoticed. Copies to the
 # host are not checked, since a lattice's unused rows are never written.

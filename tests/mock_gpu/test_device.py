@@ -1,0 +1,34 @@
+"""The TensorFlow tests again, on the mock device."""
+
+import os
+import subprocess
+import sys
+
+from tests.kernels.driver import needs_emulated
+from tests.mock_gpu.building import build, needs_tensorflow_cpu
+from tests.processes import CHECKOUT
+
+TESTS = [
+    "tests/mock_gpu/on_device.py",
+    *(f"tests/ops/test_{name}.py" for name in ("values", "vectors", "gradients", "input_forms")),
+    *(f"tests/ops/test_{name}.py" for name in ("deform_conv", "dense_crf")),
+    *(
+        f"tests/layers/test_{name}.py"
+        for name in ("contract", "pooling", "convolution", "detection")
+    ),
+]
+
+
+@needs_emulated
+@needs_tensorflow_cpu
+def test_ops_layers_and_detectors_on_the_mock_gpu(tmp_path):
+    options = ["-q", "-p", "no:cacheprovider", "-p", "tests.mock_gpu.plugin"]
+    selection = ["-k", "not compile and not cpu_only"]
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, *selection, *TESTS],
+        cwd=CHECKOUT,
+        env=os.environ | {"MOCK_GPU_LIBRARY": str(build(tmp_path, with_kernels=True))},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
