@@ -42,13 +42,13 @@ cross_build() {
 case ${1:-} in
   nehalem)
     qemu-x86_64 -cpu Nehalem "$(python3 -c 'import sys; print(sys.executable)')" \
-      -m pytest -q tests/kernels -k sse2 "${@:2}"
+      -m pytest -q --sweep tests/kernels -k sse2 "${@:2}"
     ;;
   aarch64)
     [[ -d $site ]] || unpack_python
     cross_build
     PYTHONPATH=$site qemu-aarch64 -cpu cortex-a72 -L "$root" "$root/usr/bin/python3.11" \
-      -m pytest -q tests/kernels -k neon "${@:2}"
+      -m pytest -q --sweep tests/kernels -k neon "${@:2}"
     ;;
   *)
     echo "The first argument must be nehalem or aarch64, but it is '${1:-}'." >&2

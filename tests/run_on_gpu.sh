@@ -10,7 +10,7 @@ python3 -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch se
 tests/build_kernels.sh build/gpu -DDETOPS_CUDA=ON
 export PYTHONPATH=$PWD/build/gpu/site
 
-run_tests=(python3 -m pytest -q tests/kernels -k cuda)
+run_tests=(python3 -m pytest -q --sweep tests/kernels -k cuda)
 "${run_tests[@]}"
 python3 -c 'import jax'  # without which the next line would skip its tests
 JAX_PLATFORMS=cuda,cpu python3 -m pytest -q tests/xla_handlers

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests the kernels under GCC's sanitizers.
-#   address: every instruction set and the emulated CUDA kernels, for bad accesses and undefined
-#            behaviour
+#   address: AVX2 and the emulated CUDA kernels, for bad accesses and undefined behaviour; with
+#            --sweep, every instruction set
 #   thread:  the tests that share work among threads, for data races
 # Usage: tests/run_sanitized.sh address|thread [PYTEST_OPTION...]
 set -euo pipefail
@@ -10,9 +10,10 @@ cd "$(dirname "$0")/.."
 kind=${1:-}
 case $kind in
   address)
-    isas='sse2;avx2'
-    if grep -q avx512f /proc/cpuinfo; then isas+=';avx512'; fi
-    options=(-DDETOPS_SANITIZE=address,undefined,float-cast-overflow -DDETOPS_ISAS="$isas")
+    isas=avx2
+    if [[ " $* " == *' --sweep '* ]]; then isas='sse2;avx2;avx512'; fi
+    options=(-DDETOPS_SANITIZE=address,undefined,float-cast-overflow -DDETOPS_ISAS="$isas"
+      -DDETOPS_EMULATED=ON)
     runtime=libasan.so
     tests=(tests/kernels)
     ;;

@@ -69,6 +69,7 @@ def test_mxnet_priors(vector, mode):
 
 @each_mode
 @pytest.mark.parametrize("vector", vectors.cases("MultiProposal"))
+@pytest.mark.sweep(but_every=3)
 def test_mxnet_proposals(vector, mode):
     rois, _ = assert_reproduces(mode, mxnet.MultiProposal, vector)
     assert_close(rois[:, 0], vector.outputs["output"][:, 0], 0)
@@ -76,6 +77,7 @@ def test_mxnet_proposals(vector, mode):
 
 @each_mode
 @pytest.mark.parametrize("vector", vectors.cases("MultiBoxDetection"))
+@pytest.mark.sweep(but_every=3)
 def test_mxnet_detections(vector, mode):
     # MXNet leaves stale numbers in the rows that it drops.
     recorded = vector.outputs["output"]

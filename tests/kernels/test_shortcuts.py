@@ -37,6 +37,7 @@ def _patched(name, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, *HALF_TYPES], ids=np.dtype)
 @pytest.mark.parametrize("name", samples.PATCHED)
+@pytest.mark.sweep(but_every=5)
 def test_patches(kernels, name, dtype):
     assert_matches_reference(kernels, _patched(name, dtype))
 

@@ -24,6 +24,7 @@ def test_any_number_of_threads(backend, call):
         assert_same_bits(evaluate(Kernels(backend, threads=threads), call), want)
 
 
+@pytest.mark.sweep(but_every=4)
 def test_callers_at_once(backend, call):
     kernels = Kernels(backend)
     want = kernels.forward(call)

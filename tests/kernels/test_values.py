@@ -76,6 +76,7 @@ def _large_reference(name):
 
 
 @pytest.mark.parametrize("name", LARGE)
+@pytest.mark.sweep(but_every=3)
 def test_large_call(kernels, name):
     call = LARGE[name]
     assert_results_close(evaluate(kernels, call), _large_reference(name), tolerance(call))
@@ -126,6 +127,7 @@ def test_empty_axis(kernels, call):
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @each(samples.DIFFERENTIABLE)
+@pytest.mark.sweep(but_every=5)
 def test_non_finite_activations_flow(kernels, call, value):
     checks.assert_flows_forward(kernels, call, value)
     checks.assert_flows_backward(kernels, call, value)

@@ -61,6 +61,7 @@ def test_mixed_precision_narrows_features_and_nothing_else(case, mixed_policy):
 
 
 @each_case
+@pytest.mark.sweep(but_every=3)
 def test_compiles_with_unknown_sizes(case):
     layer = case.layer()
     specs = keras.tree.map_structure(

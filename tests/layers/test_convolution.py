@@ -20,6 +20,7 @@ from tests.vectors import assert_close
     ],
     ids=str,
 )
+@pytest.mark.sweep(but_every=3)
 def test_starts_equal_to_conv2d(arguments, modulated, size):
     features = np.random.default_rng(0).normal(size=(2, *size, 4)).astype(np.float32)
     plain = keras.layers.Conv2D(6, bias_initializer="random_normal", **arguments)

@@ -82,6 +82,7 @@ def test_default_fit_beside_a_gpu_falls_back_without_the_xla_kernels(visible_gpu
     assert step.any()
 
 
+@pytest.mark.sweep(but_every=2)
 def test_mixed_precision_fit_follows_float32(plain_steps, mixed_policy):
     optimizer, narrow_range = keras.optimizers.SGD(0.01), mixed_policy.compute_dtype == "float16"
     if narrow_range:

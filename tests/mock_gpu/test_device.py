@@ -8,24 +8,23 @@ from tests.kernels.driver import needs_emulated
 from tests.mock_gpu.building import build, needs_tensorflow_cpu
 from tests.processes import CHECKOUT
 
-TESTS = [
-    "tests/mock_gpu/on_device.py",
-    *(f"tests/ops/test_{name}.py" for name in ("values", "vectors", "gradients", "input_forms")),
+TESTS = ["tests/mock_gpu/on_device.py", "tests/ops/test_values.py", "tests/layers/test_contract.py"]
+MORE_TESTS = [
+    *(f"tests/ops/test_{name}.py" for name in ("vectors", "gradients", "input_forms")),
     *(f"tests/ops/test_{name}.py" for name in ("deform_conv", "dense_crf")),
-    *(
-        f"tests/layers/test_{name}.py"
-        for name in ("contract", "pooling", "convolution", "detection")
-    ),
+    *(f"tests/layers/test_{name}.py" for name in ("pooling", "convolution", "detection")),
 ]
 
 
 @needs_emulated
 @needs_tensorflow_cpu
-def test_ops_layers_and_detectors_on_the_mock_gpu(tmp_path):
+def test_ops_layers_and_detectors_on_the_mock_gpu(tmp_path, pytestconfig):
     options = ["-q", "-p", "no:cacheprovider", "-p", "tests.mock_gpu.plugin"]
-    selection = ["-k", "not compile and not cpu_only"]
+    selection = ["-k", "not compile and not forced", *TESTS]
+    if pytestconfig.getoption("sweep"):
+        selection += ["--sweep", *MORE_TESTS]
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", *options, *selection, *TESTS],
+        [sys.executable, "-m", "pytest", *options, *selection],
         cwd=CHECKOUT,
         env=os.environ | {"MOCK_GPU_LIBRARY": str(build(tmp_path, with_kernels=True))},
         capture_output=True,

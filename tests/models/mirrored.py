@@ -1,4 +1,4 @@
-"""Fits each detector on one device and on two, in a process that can still split its CPU."""
+"""Fits a detector on one device and on two, in a process that can still split its CPU."""
 
 import json
 import sys
@@ -27,11 +27,7 @@ if __name__ == "__main__":
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     tf.config.set_visible_devices([], "GPU")
-    shapes, results = data.read(sys.argv[1], "train"), {}
-    # A second strategy would reuse this one's collective keys, for tensors of other shapes.
-    mirrored = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    for kind in (models.SSD, models.RFCN):
-        one = fitted(kind, shapes, tf.distribute.get_strategy())
-        two = fitted(kind, shapes, mirrored)
-        results[kind.__name__] = [float(np.abs(one).max()), float(np.abs(one - two).max())]
-    print(json.dumps(results))
+    shapes, kind = data.read(sys.argv[1], "train"), getattr(models, sys.argv[2])
+    one = fitted(kind, shapes, tf.distribute.get_strategy())
+    two = fitted(kind, shapes, tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+    print(json.dumps([float(np.abs(one).max()), float(np.abs(one - two).max())]))

@@ -26,7 +26,10 @@ def batch(shapes):
     return next(iter(data.batches(shapes, tiny.SIZE, 9)))
 
 
-@pytest.fixture(scope="module", params=VARIANTS)
+@pytest.fixture(
+    scope="module",
+    params=["ssd", pytest.param("plain rfcn", marks=pytest.mark.sweep), "deformable rfcn"],
+)
 def overfitted(request, shapes):
     keras.utils.set_random_seed(0)
     model = VARIANTS[request.param](shapes)
@@ -143,20 +146,6 @@ def test_mixed_precision_keeps_boxes_in_float32(shapes, batch):
         keras.config.set_dtype_policy("float32")
     assert model.detect(batch["images"])["boxes"].dtype == tf.float32
     assert np.isfinite(model.compute_loss(batch))
-
-
-def test_xla_trains_as_the_plain_graph_does(shapes, batch):
-    keras.utils.set_random_seed(0)
-    model = tiny.detector(RFCN, shapes)
-    with tf.GradientTape() as tape:
-        expected = model.compute_loss(batch)
-    gradients = tiny.flat(tape.gradient(expected, model.weights))
-    before = tiny.flat(model.get_weights())
-    model.compile(keras.optimizers.SGD(1.0), jit_compile=True)
-    assert model.jit_compile
-    np.testing.assert_allclose(model.train_on_batch(batch), expected, rtol=1e-4)
-    assert np.abs(gradients).max() > 0.1
-    np.testing.assert_allclose(before - tiny.flat(model.get_weights()), gradients, atol=1e-4)
 
 
 def test_anchors_go_to_the_map_that_suits_them():

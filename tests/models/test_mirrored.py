@@ -2,15 +2,16 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.processes import CHECKOUT
 
 
-def test_fit_on_two_devices_matches_one(shapes_folder):
-    command = [sys.executable, "-m", "tests.models.mirrored", shapes_folder]
+@pytest.mark.parametrize("kind", ["SSD", pytest.param("RFCN", marks=pytest.mark.sweep)])
+def test_fit_on_two_devices_matches_one(shapes_folder, kind):
+    command = [sys.executable, "-m", "tests.models.mirrored", shapes_folder, kind]
     done = subprocess.run(command, capture_output=True, text=True, cwd=CHECKOUT)
     assert done.returncode == 0, done.stderr
-    results = json.loads(done.stdout)
-    assert list(results) == ["SSD", "RFCN"]
-    for largest_change, largest_difference in results.values():
-        assert largest_change > 1e-3
-        assert largest_difference < 1e-6
+    largest_change, largest_difference = json.loads(done.stdout)
+    assert largest_change > 1e-3
+    assert largest_difference < 1e-6

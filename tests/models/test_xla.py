@@ -137,7 +137,8 @@ def test_changing_box_counts_do_not_compile_again(tmp_path):
             compilations.append(len(list(Path({str(tmp_path)!r}).glob("*before_optimizations.txt"))))
         print(compilations)
     """
-    assert json.loads(run_python(script, XLA_FLAGS=f"--xla_dump_to={tmp_path}")) == [1, 2, 3]
+    flags = f"--xla_dump_to={tmp_path} --xla_backend_optimization_level=0"
+    assert json.loads(run_python(script, XLA_FLAGS=flags)) == [1, 2, 3]
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])

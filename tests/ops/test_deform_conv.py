@@ -30,6 +30,7 @@ def test_zero_offsets_give_a_plain_convolution(padding, strides, dilation):
 @in_modes(EAGER, COMPILED)
 @pytest.mark.parametrize("groups", [1, 2])
 @pytest.mark.parametrize("dtype", HALF_TYPES, ids=str)
+@pytest.mark.sweep(but_every=3)
 def test_half_precision_sums_in_float32(mode, dtype, groups):
     def of_ones(shape, kernel):
         call = samples.convolution(shape=shape, kernel=kernel, masked=False)
@@ -55,6 +56,7 @@ def test_half_precision_results_are_rounded_not_cut_off(dtype):
 @in_modes()
 @pytest.mark.parametrize("scratch", [1, SMALL_SCRATCH])
 @samples.each(samples.CONVOLUTION)
+@pytest.mark.sweep(but_every=5)
 def test_pieces_give_what_one_pass_gives(mode, call, scratch, monkeypatch):
     want = evaluate(EAGER, call)
     monkeypatch.setattr(deform_conv, "SCRATCH_BYTES", scratch)

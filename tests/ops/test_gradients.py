@@ -41,6 +41,7 @@ def _assert_second_order_is_right(mode, call, inner, outer):
 
 @in_modes()
 @each(samples.POOLING | samples.FILTERING)
+@pytest.mark.sweep(but_every=2)
 def test_second_order_to_the_features(mode, call):
     _assert_second_order_is_right(mode, call, checks.signal(call), checks.signal(call))
 
@@ -54,6 +55,7 @@ def test_second_order_to_the_features(mode, call):
     ],
     ids=lambda x: getattr(x, "name", x),
 )
+@pytest.mark.sweep(but_every=5)
 def test_second_order_through_a_convolution_in_pieces(mode, inner, outer, monkeypatch):
     call = samples.CONVOLUTION["masked_conv"]
     monkeypatch.setattr(deform_conv, "SCRATCH_BYTES", 8192)

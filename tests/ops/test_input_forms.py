@@ -35,6 +35,7 @@ def test_rois_of_any_type(call, dtype):
 
 @in_modes(EAGER, GRAPH)
 @each(samples.DIFFERENTIABLE | samples.CRF)
+@pytest.mark.sweep(but_every=5)
 def test_channels_first(mode, call):
     # Small maps of known size go through tf.transpose, and the graph's through our own op.
     def moved(arrays):
@@ -79,6 +80,7 @@ def _ragged(arrays, counts):
 @pytest.mark.parametrize("counts", [[2, 4], [0, 6], [6, 0]], ids=str)
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
 @each(samples.POOLING)
+@pytest.mark.sweep(but_every=5)
 def test_ragged_rois(call, wrap, counts):
     flat, per_roi = _rois_by_image(call, np.repeat([0, 1], counts))
     got = wrap(as_function(flat))(_ragged(per_roi, counts))

@@ -30,6 +30,7 @@ def has_subnormals(arguments):
 @pytest.mark.parametrize("op", detops_kernels.OPS)
 @settings(max_examples=8, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(data=st.data())
+@pytest.mark.sweep(but_every=4)
 def test_damaged_call(mode, op, data):
     arguments = data.draw(damaged_arguments(op))
     tensors = {name: arguments[name] for name in detops_kernels.OPS[op].inputs}

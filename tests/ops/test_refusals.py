@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("on_cpu")
 
 @in_modes()
 @each(bad_calls.BAD_VALUES, "bad")
+@pytest.mark.sweep(but_every=4)
 def test_bad_value(mode, bad):
     with pytest.raises(tf.errors.InvalidArgumentError, match=bad.message):
         mode.forward(bad.call)
@@ -32,6 +33,7 @@ def test_bad_shape_or_attribute_is_found_before_running(call, argument):
 
 @in_modes(GRAPH, COMPILED)
 @each(bad_calls.BAD_SHAPES, "call, argument")
+@pytest.mark.sweep(but_every=3)
 def test_bad_shape_is_found_at_run_time(mode, call, argument):
     # Ranks are known when tracing, and XLA infers shapes again before it compiles.
     with pytest.raises((tf.errors.InvalidArgumentError, ValueError), match=argument):

@@ -30,6 +30,7 @@ def test_matches_reference(mode, call):
 @in_modes(EAGER, COMPILED)
 @pytest.mark.parametrize("dtype", [*HALF_TYPES, np.dtype(np.float64)], ids=str)
 @each(samples.ALL)
+@pytest.mark.sweep(but_every=5)
 def test_features_may_have_any_float_type(mode, dtype, call):
     call = call.astype(dtype)
     got = evaluate(mode, call)
@@ -41,12 +42,14 @@ def test_features_may_have_any_float_type(mode, dtype, call):
 
 @in_modes()
 @each(samples.EMPTY | {"crf-no_images": samples.without_images(samples.CRF["crf"])})
+@pytest.mark.sweep(but_every=5)
 def test_empty_axis(mode, call):
     assert_matches_reference(mode, call)
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @each(samples.DIFFERENTIABLE)
+@pytest.mark.sweep(but_every=3)
 def test_non_finite_activations_flow(call, value):
     checks.assert_flows_forward(EAGER, call, value)
     checks.assert_flows_backward(EAGER, call, value)
@@ -79,6 +82,7 @@ def test_output_too_large_for_the_cache(op):
 @pytest.mark.usefixtures("on_cpu")
 @pytest.mark.parametrize("compiled", [False, True], ids=["graph", "compiled"])
 @each(samples.CROWDED)
+@pytest.mark.sweep(but_every=3)
 def test_one_op_called_from_eight_threads(call, compiled):
     function = tf.function(as_function(call), autograph=False, jit_compile=compiled)
     # Each thread has inputs of its own, so that any state shared between calls would show.

@@ -11,21 +11,32 @@ from tests.vector_calls import TRANSLATIONS, assert_reproduces
 
 @in_modes(EAGER, COMPILED)
 @pytest.mark.parametrize("vector", vectors.cases(*TRANSLATIONS))
+@pytest.mark.sweep(but_every=3)
 def test_vector(mode, vector):
     assert_reproduces(mode, vector)
 
 
 @in_modes()
 @samples.each(worked_examples.ALL, "example")
+@pytest.mark.sweep(but_every=2)
 def test_worked_example(mode, example):
     worked_examples.assert_gives(mode, example)
 
 
-@pytest.mark.parametrize("isa", sorted(set(detops_kernels.backends()) - {"emulated", "cuda"}))
-def test_each_instruction_set_can_be_forced(isa):
-    script = f"""
-        import detops, pytest
-        assert pytest.main([{__file__!r}, "-q", "-p", "no:cacheprovider", "-k", "eager"]) == 0
-        print(detops.build_info()["isa"])
+def test_the_narrowest_instruction_set_can_be_forced():
+    """tests/kernels checks the results of each. This checks that the ops take the choice."""
+    script = """
+        import detops
+        from tests import samples
+        from tests.calls import assert_same_bits
+        from tests.kernels.driver import Kernels
+        from tests.ops.modes import COMPILED, EAGER
+
+        # Only the wider ones fuse multiplications and additions, which shows in the bits.
+        call, isa = samples.POOLING["roi_align"], detops.build_info()["isa"]
+        for mode in EAGER, COMPILED:
+            assert_same_bits(mode.forward(call), Kernels(isa).forward(call))
+        print(isa)
     """
-    assert run_python(script, DETOPS_ISA=isa, CUDA_VISIBLE_DEVICES="") == isa
+    narrowest = detops_kernels.backends()[0]
+    assert run_python(script, DETOPS_ISA=narrowest, CUDA_VISIBLE_DEVICES="") == narrowest

@@ -17,6 +17,7 @@ from tests.samples import each
 
 @pytest.mark.parametrize("kept", [[1, 0, 1, 1, 0, 1], [0] * 6], ids=["some", "none"])
 @each(samples.POOLING)
+@pytest.mark.sweep(but_every=3)
 def test_number_of_rois_may_depend_on_data(call, kept):
     kept = np.array(kept, bool)
     per_roi = call.tensors.keys() - {"features"}

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from detops._library import raw_op
 from tests import bad_calls, samples, worked_examples
 from tests.ops import modes as native
 from tests.portable.modes import DYNAMIC, rewritten
@@ -23,8 +24,21 @@ def refusal(call):
 
 
 @each(bad_calls.BAD_VALUES, "bad")
+@pytest.mark.sweep(but_every=5)
 def test_bad_value(bad):
     assert re.search(bad.message, refusal(bad.call))
+
+
+def test_ragged_rows_of_other_lengths():
+    def check(tensors):
+        return raw_op("CheckRowLengths", **tensors, argument="boxes", other_argument="labels")
+
+    equal = {"values": np.float32([7]), "lengths": np.int64([1, 2])}
+    equal["other_lengths"] = equal["lengths"]
+    run = rewritten(check, {name: tf.TensorSpec(x.shape, x.dtype) for name, x in equal.items()})
+    assert run(equal) == [7]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"`labels`.*image 1 has 2 and 0"):
+        run(equal | {"other_lengths": np.int64([1, 0])})
 
 
 def test_bad_roi_of_a_batch_names_its_image():
@@ -40,6 +54,7 @@ FOUND_EARLIER = ("features_of_rank_3", "rois_of_4_columns")
 
 
 @each({k: v for k, v in bad_calls.BAD_SHAPES.items() if k not in FOUND_EARLIER}, "call, argument")
+@pytest.mark.sweep(but_every=3)
 def test_bad_shape_is_found_at_run_time(call, argument):
     assert argument in refusal(call)
 

@@ -24,6 +24,7 @@ def test_every_forward_op_has_a_form():
 
 
 @pytest.mark.parametrize("vector", vectors.cases(*TRANSLATIONS))
+@pytest.mark.sweep(but_every=2)
 def test_vector(vector):
     call, want, _, _ = TRANSLATIONS[vector.op](vector)
     got = EAGER.forward(call)
@@ -41,6 +42,7 @@ def test_graph_with_unknown_sizes(call):
 
 
 @each(samples.EMPTY | {"crf-no_images": samples.without_images(samples.CRF["crf"])})
+@pytest.mark.sweep(but_every=5)
 def test_empty_axis(call):
     # A graph is slow to trace, so only calls that share one with a sample get one.
     shares_graph = DYNAMIC.key(call) in map(DYNAMIC.key, samples.ALL.values())
@@ -49,6 +51,7 @@ def test_empty_axis(call):
 
 @pytest.mark.parametrize("dtype", [*HALF_TYPES, np.dtype(np.float64)], ids=str)
 @each(samples.ALL)
+@pytest.mark.sweep(but_every=2)
 def test_features_may_have_any_float_type(dtype, call):
     call = call.astype(dtype)
     got = EAGER.forward(call)
@@ -88,6 +91,7 @@ ON_BORDERS = {
 
 
 @each(ON_BORDERS)
+@pytest.mark.sweep(but_every=2)
 def test_graph_optimiser_moves_no_edge(call):
     """Whole-numbered corners put many edges and samples exactly on the borders of cells."""
     rng = np.random.default_rng(0)

@@ -1,0 +1,27 @@
+"""Keeps the default run short. `pytest --sweep` runs every case, with nothing turned down."""
+
+import collections
+import os
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sweep", action="store_true", help="also run the cases marked `sweep`")
+
+
+def pytest_configure(config):
+    if not config.getoption("sweep"):
+        # The tests' tensors are tiny, so optimising XLA's machine code takes longer than it saves.
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("sweep"):
+        return
+    kept, left_out, seen = [], [], collections.Counter()
+    for item in items:
+        test, mark = item.nodeid.partition("[")[0], item.get_closest_marker("sweep")
+        every = mark.kwargs.get("but_every") if mark else 1
+        (kept if every and seen[test] % every == 0 else left_out).append(item)
+        seen[test] += 1
+    items[:] = kept
+    config.hook.pytest_deselected(items=left_out)
