@@ -75,7 +75,11 @@ find_package(pybind11 CONFIG REQUIRED HINTS ${pybind11_hint})
 pybind11_add_module(_binding NO_EXTRAS binding/module.cc)
 target_link_libraries(_binding PRIVATE detops_kernels)
 # These do little work, and are slow to optimise.
+set(least_optimised -O1)
+if(DETOPS_SANITIZE)
+  set(least_optimised -O0)
+endif()
 set_source_files_properties(registry.cc binding/module.cc PROPERTIES
-  COMPILE_OPTIONS $<IF:$<BOOL:${DETOPS_SANITIZE}>,-O0,-O1>)
+  COMPILE_OPTIONS ${least_optimised})
 
 install(TARGETS detops_kernels _binding LIBRARY DESTINATION detops_kernels)

@@ -1,6 +1,7 @@
 """Keeps the default run short. `pytest --sweep` runs every case, with nothing turned down."""
 
 import collections
+import gc
 import os
 
 
@@ -9,6 +10,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # TensorFlow makes many objects, and little garbage.
     if not config.getoption("sweep"):
         # The tests' tensors are tiny, so optimising XLA's machine code takes longer than it saves.
         os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")

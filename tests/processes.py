@@ -7,12 +7,14 @@ import textwrap
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
+# Collecting garbage is a fifth of the time that importing TensorFlow takes.
+COLLECT_SELDOM = "import gc; gc.set_threshold(100_000)\n"
 
 
 def run_python(script, **environment):
     """Returns the last line that `script` prints. The script can import `tests`."""
     done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(script)],
+        [sys.executable, "-c", COLLECT_SELDOM + textwrap.dedent(script)],
         cwd=CHECKOUT,
         env=os.environ | environment,
         capture_output=True,

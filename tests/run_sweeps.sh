@@ -5,5 +5,5 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 pytest -q -n auto --sweep
-tests/run_sanitized.sh address --sweep -n auto
+tests/run_sanitized.sh address --sweep
 tests/run_sanitized.sh thread --sweep

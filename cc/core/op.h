@@ -19,9 +19,16 @@
 
 namespace detops {
 
+// For quick builds under a sanitizer: each type is another copy of every kernel.
+#ifdef DETOPS_ONLY_FLOAT32
+constexpr bool kOnlyFloat32 = true;
+#else
+constexpr bool kOnlyFloat32 = false;
+#endif
+
 // Defaults that an op may hide.
 struct OpBase {
-  static constexpr bool kTakesHalf = true;
+  static constexpr bool kTakesHalf = !kOnlyFloat32;
   static constexpr const char* kFieldNames = "";
   static std::tuple<> Fields() { return {}; }
   static std::vector<PaddedAxis> PaddedAxes() { return {}; }
@@ -54,7 +61,7 @@ void WithArgs(DType type, const Call& call, Run run) {
     if (type == DType::kFloat16) return run(BindArgs<Op, Half>(call));
     if (type == DType::kBFloat16) return run(BindArgs<Op, BFloat16>(call));
   }
-  if constexpr (kHasFloat64) {
+  if constexpr (kHasFloat64 && !kOnlyFloat32) {
     if (type == DType::kFloat64) return run(BindArgs<Op, double>(call));
   }
   run(BindArgs<Op, float>(call));

@@ -15,7 +15,8 @@ class TypedOpDef final : public OpDef {
   TypedOpDef() {
     name = Op::kName;
     padded_axes = Op::PaddedAxes();
-    types = {DType::kFloat32, DType::kFloat64};
+    types = {DType::kFloat32};
+    if (!kOnlyFloat32) types.push_back(DType::kFloat64);
     if (Op::kTakesHalf) types.insert(types.end(), {DType::kFloat16, DType::kBFloat16});
 
     Op defaults;

@@ -82,7 +82,7 @@ def test_default_fit_beside_a_gpu_falls_back_without_the_xla_kernels(visible_gpu
     assert step.any()
 
 
-@pytest.mark.sweep(but_every=2)
+@pytest.mark.sweep
 def test_mixed_precision_fit_follows_float32(plain_steps, mixed_policy):
     optimizer, narrow_range = keras.optimizers.SGD(0.01), mixed_policy.compute_dtype == "float16"
     if narrow_range:
@@ -112,6 +112,7 @@ def test_loss_scaling_skips_a_step_that_overflows_and_then_trains():
     assert model.predict_on_batch(batch[0]).item() == pytest.approx(0.375, abs=1e-3)
 
 
+@pytest.mark.sweep
 def test_a_new_process_loads_the_models_even_without_the_xla_library(tmp_path):
     model, data = model_of(CASES), data_of(CASES)
     model.save(tmp_path / "all.keras")

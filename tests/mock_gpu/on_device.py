@@ -99,7 +99,8 @@ def test_a_bad_row_gives_nan(bad):
 def test_a_bad_truth_makes_the_loss_nan():
     call = bad_calls.BAD_TARGETS["mining-infinite_truth"].call
     targets = as_function(call)(call.tensors)
-    assert np.isnan(detops.multibox_loss(targets, tf.zeros_like(targets.boxes), call["logits"]))
+    logits = tf.zeros([*targets.labels.shape, 9])
+    assert np.isnan(detops.multibox_loss(targets, tf.zeros_like(targets.boxes), logits))
 
 
 def test_a_bfloat16_convolution_placed_on_the_cpu_is_rounded():

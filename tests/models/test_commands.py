@@ -59,6 +59,7 @@ def test_train_fits_the_model_and_validates_it(trained):
     assert 0 <= epochs[-1]["val_map50"] <= 1
 
 
+@pytest.mark.sweep
 def test_a_killed_run_resumes_to_the_same_weights(trained, shapes_folder, tmp_path, capsys):
     with training_process(shapes_folder, tmp_path) as process:
         assert any(line.startswith("epoch 1/3") for line in process.stderr)
@@ -70,6 +71,7 @@ def test_a_killed_run_resumes_to_the_same_weights(trained, shapes_folder, tmp_pa
     np.testing.assert_array_equal(weights_in(tmp_path), weights_in(trained))
 
 
+@pytest.mark.sweep
 def test_two_workers_resume_a_run_and_match_one_device(
     trained, shapes_folder, tmp_path, monkeypatch
 ):

@@ -1,5 +1,7 @@
 """Threads and memory, each measured in a process of its own."""
 
+import pytest
+
 from tests.processes import run_python
 
 
@@ -21,6 +23,7 @@ def test_compiled_ops_finish_with_one_thread_after_tensorflow_has_started():
     assert run_python(script) == "finished"
 
 
+@pytest.mark.sweep
 def test_gradients_have_the_same_bits_on_every_run():
     script = """
         import tensorflow as tf

@@ -23,6 +23,7 @@ def test_worked_example(mode, example):
     worked_examples.assert_gives(mode, example)
 
 
+@pytest.mark.sweep
 def test_the_narrowest_instruction_set_can_be_forced():
     """tests/kernels checks the results of each. This checks that the ops take the choice."""
     script = """

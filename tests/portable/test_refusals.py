@@ -24,7 +24,7 @@ def refusal(call):
 
 
 @each(bad_calls.BAD_VALUES, "bad")
-@pytest.mark.sweep(but_every=5)
+@pytest.mark.sweep(but_every=7)
 def test_bad_value(bad):
     assert re.search(bad.message, refusal(bad.call))
 

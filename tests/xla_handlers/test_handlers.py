@@ -65,6 +65,7 @@ def test_matches_reference(platform, call):
 
 @pytest.mark.parametrize("dtype", [*HALF_TYPES, np.dtype(np.float64)], ids=str)
 @pytest.mark.parametrize("name", ["deformable_pool", "mining"])
+@pytest.mark.sweep(but_every=2)
 def test_other_types(platform, name, dtype):
     assert_matches_reference(Handlers(platform), samples.ALL[name].astype(dtype))
 
