@@ -29,6 +29,10 @@ COMMON_GPUS = {
     120: "RTX 50",
 }
 
+GET_NVCC_12 = (
+    "Put an nvcc 12 on the PATH, from the CUDA Toolkit or with: "
+    'conda install -c conda-forge "cuda-nvcc-impl=12" "cuda-cudart-static=12"'
+)
 WITHOUT_CUDA = "To build without CUDA, give pip -Ccmake.define.DETOPS_CUDA=OFF."
 
 
@@ -43,6 +47,11 @@ def build_requirements(forced: bool) -> list[str]:
         and min(10 * major + minor for major, minor in capabilities) >= WHEELS_CAPABILITY
         and drivers[0][0] >= WHEELS_DRIVER
     )
+    if forced and capabilities and not suits_gpus:
+        raise SystemExit(
+            f"detops can fetch only nvcc 13, which needs driver {WHEELS_DRIVER} and a GPU no older "
+            f"than the T4. {GET_NVCC_12}"
+        )
     return NVCC_WHEELS if forced or suits_gpus else []
 
 
@@ -61,21 +70,22 @@ def find_nvcc() -> str | None:
     return None
 
 
-def architectures(nvcc: str, for_this_machine: bool) -> list[str]:
-    """Machine code for this machine's GPUs or else the common ones, and PTX for the newest."""
+def architectures(nvcc: str, which: str) -> list[str]:
+    """Machine code for the GPUs that a word of CUDAARCHS stands for, and PTX for the newest."""
     known = [int(n) for n in re.findall(r"compute_(\d+)", _ask_nvcc(nvcc, "--list-gpu-arch"))]
     if not known:
         raise SystemExit(f"`{nvcc} --list-gpu-arch` lists no GPU. {WITHOUT_CUDA}")
-    gpus = _ask_gpus("compute_cap") if for_this_machine else []
+    gpus = _ask_gpus("compute_cap") if which == "native" else []
     present = {10 * major + minor for major, minor in gpus}
     if present and max(present) < min(known):
         raise SystemExit(
             f"{nvcc} cannot compile for this GPU, whose compute capability is {max(present) / 10}. "
-            f"Put an nvcc 12 on the PATH. {WITHOUT_CUDA}"
+            f"{GET_NVCC_12}\n{WITHOUT_CUDA}"
         )
     # A GPU that is newer than nvcc gets the nearest that it knows.
     nearest = {max(n for n in known if n <= gpu) for gpu in present if gpu >= min(known)}
-    *older, newest = sorted(nearest or COMMON_GPUS.keys() & known)
+    every = {"all": known, "all-major": [min(known), *(n for n in known if n % 10 == 0)]}
+    *older, newest = sorted(set(every.get(which, nearest)) or COMMON_GPUS.keys() & known)
     return [*(f"{n}-real" for n in older), str(newest)]
 
 
@@ -113,11 +123,11 @@ def _ask_gpus(version_field: str) -> list[tuple[int, int]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--architectures", help='"common", or a list; by default this machine\'s')
-    chosen = parser.parse_args().architectures
+    parser.add_argument("--architectures", help="as in CUDAARCHS")
+    chosen = parser.parse_args().architectures or "native"
     if nvcc := find_nvcc():
-        if chosen in (None, "", "native", "common"):
-            chosen = ";".join(architectures(nvcc, for_this_machine=chosen != "common"))
+        if chosen in ("native", "common", "all", "all-major"):
+            chosen = ";".join(architectures(nvcc, chosen))
         print(f"{nvcc};{chosen}")
 
 

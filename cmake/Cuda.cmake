@@ -26,14 +26,15 @@ elseif(NOT nvcc)
 endif()
 
 foreach(architecture ${CMAKE_CUDA_ARCHITECTURES})
-  if(NOT architecture MATCHES "^([0-9]+)[af]?(-real|-virtual)?$")
-    message(FATAL_ERROR "CUDAARCHS must be native, common, or a list such as 80-real;90, but it "
-                        "holds '${architecture}'.")
+  if(NOT architecture MATCHES "^([0-9]+)([af]?)(-real|-virtual)?$")
+    message(FATAL_ERROR "CUDAARCHS must be native, common, all, all-major or a list such as "
+                        "80-real;90, but it holds '${architecture}'.")
   endif()
-  if(NOT "${CMAKE_MATCH_2}" STREQUAL -virtual)
+  if(NOT "${CMAKE_MATCH_3}" STREQUAL -virtual)
     string(APPEND machine_code ${CMAKE_MATCH_1},)
   endif()
-  if(NOT "${CMAKE_MATCH_2}" STREQUAL -real)
+  # PTX such as 90a is not for later GPUs.
+  if(NOT "${CMAKE_MATCH_3}" STREQUAL -real AND "${CMAKE_MATCH_2}" STREQUAL "")
     string(APPEND ptx ${CMAKE_MATCH_1},)
   endif()
 endforeach()

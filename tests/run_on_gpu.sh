@@ -7,12 +7,12 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 python3 -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch sees no GPU.")'
+python3 -c 'import jax; jax.devices("cuda")' 2>/dev/null || { echo 'JAX sees no GPU.' >&2; exit 1; }
 tests/build_kernels.sh build/gpu -DDETOPS_CUDA=ON
 export PYTHONPATH=$PWD/build/gpu/site
 
 run_tests=(python3 -m pytest -q --sweep tests/kernels -k cuda)
 "${run_tests[@]}"
-python3 -c 'import jax'  # without which the next line would skip its tests
 JAX_PLATFORMS=cuda,cpu python3 -m pytest -q tests/xla_handlers
 
 # With PyTorch's memory pool, an overrun would land in a neighbouring tensor unnoticed. Copies to the

@@ -163,6 +163,7 @@ def test_cuda_is_built_for_the_gpus_present_or_else_the_common_ones(
     machine.gpus(*gpus)
     assert machine.architectures() == architectures
     assert machine.architectures("--architectures=common") == common
+    assert machine.architectures("--architectures=all").count(";") == len(NVCC_GPUS[nvcc]) - 1
     assert machine.architectures("--architectures=80-real;90") == "80-real;90"
 
 
@@ -175,6 +176,8 @@ def test_nvcc_is_fetched_where_it_is_missing_and_of_use(machine):
     assert not fetched()
     machine.gpus("8.6", driver="550.54.14")
     assert not fetched()
+    with pytest.raises(SystemExit, match=r"needs driver 580.*conda install"):
+        fetched(DETOPS_CUDA="ON")
     machine.gpus("8.6")
     assert fetched() and not fetched(DETOPS_CUDA="OFF")
     machine.nvcc(11)

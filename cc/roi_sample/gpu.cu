@@ -15,9 +15,8 @@ struct Bins : SampleGeometry<R> {
     int32_t count;
   };
 
-  template <typename Args>
-  Bins(const Gpu& gpu, const RoiSampleAttrs& op, const Args& args)
-      : SampleGeometry<R>(op, args),
+  Bins(const Gpu& gpu, const SampleGeometry<R>& geometry)
+      : SampleGeometry<R>(geometry),
         capacity(this->max_taps()),
         lists(gpu.Scratch<List>(this->rois.count() * this->lists_per_roi())),
         taps(gpu.Scratch<Tap<R>>(this->rois.count() * this->lists_per_roi() * capacity)) {}
@@ -90,9 +89,9 @@ class TapList {
   Tap<R> low_ = {}, high_ = {};
 };
 
-template <typename R, typename Args>
-Bins<R> FindTaps(const Gpu& gpu, const RoiSampleAttrs& op, const Args& args) {
-  const Bins<R> bins(gpu, op, args);
+template <typename R>
+Bins<R> FindTaps(const Gpu& gpu, const SampleGeometry<R>& geometry) {
+  const Bins<R> bins(gpu, geometry);
   gpu.ForEach(bins.rois.count(), bins.lists_per_roi(),
               [=] DETOPS_DEVICE(int64_t roi, int64_t list) {
                 // The inverse of ListOf.
@@ -152,7 +151,7 @@ void Unpack(const Gpu& gpu, const Bins<Real<T>>& bins, const Rows<const T>& plan
 
 template <typename T>
 void Run(const Gpu& gpu, const RoiSample& op, const RoiSample::Args<T>& args) {
-  const auto bins = FindTaps<Real<T>>(gpu, op, args);
+  const auto bins = FindTaps(gpu, SampleGeometry<Real<T>>(op, args));
   const Rows<const T> planes = Repacked(gpu, bins, args.features.data);
   const Rows<T> pooled(args.pooled.data, bins.depth);
   gpu.ForEach(bins.count(), pooled.packs(), [=] DETOPS_DEVICE(int64_t index, int64_t pack) {
@@ -165,7 +164,7 @@ void Run(const Gpu& gpu, const RoiSample& op, const RoiSample::Args<T>& args) {
 template <typename T>
 void Run(const Gpu& gpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
   using R = Real<T>;
-  const auto bins = FindTaps<R>(gpu, op, args);
+  const auto bins = FindTaps(gpu, SampleGeometry<R>(op, args));
   const Rows<const T> grads(args.grad.data, bins.depth);
   T* planes = bins.repacked() ? gpu.Scratch<T>(bins.planes_size()) : args.features_grad.data;
   const SumTarget<T> target = {planes, bins.planes_size(), bins.depth, bins.stride, bins.count()};
@@ -187,7 +186,7 @@ void Run(const Gpu& gpu, const RoiSampleOffsetsGrad& op,
   using R = Real<T>;
   R* offsets_grad = args.offsets_grad.data;
   if (args.grad.size() == 0) return gpu.Fill(offsets_grad, args.offsets_grad.size(), 0);
-  const auto bins = FindTaps<R>(gpu, op, args);
+  const auto bins = FindTaps(gpu, SampleGeometry<R>(op, args));
   const Rows<const T> planes = Repacked(gpu, bins, args.features.data);
   const Rows<const T> grads(args.grad.data, bins.depth);
 

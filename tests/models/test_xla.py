@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 from detops.models import RFCN, SSD
+from detops.models.batches import pad_for_xla
 from tests.models import tiny
 from tests.processes import run_python
 
@@ -54,7 +55,7 @@ def detector(variant):
     try:
         keras.utils.set_random_seed(0)
         options = {"deformable_pooling": variant.deformable_pooling} if variant.kind is RFCN else {}
-        return variant.kind(
+        model = variant.kind(
             ["a", "b"],
             image_size=tiny.SIZE,
             backbone=variant.backbone,
@@ -65,6 +66,11 @@ def detector(variant):
         )
     finally:
         keras.config.set_dtype_policy(F32)
+    # The last layers start near zero, where every image would give the same detections.
+    last = [model.score_maps, *model.proposer.convs] if variant.kind is RFCN else model.head.convs
+    for layer in last:
+        layer.kernel.assign(layer.kernel * 5)
+    return model
 
 
 def results(model, batch, jit_compile):
@@ -78,13 +84,24 @@ def results(model, batch, jit_compile):
     detect = tf.function(model.detect, jit_compile=True) if jit_compile else model.detect
     found = {
         "evaluate": model.evaluate(batches, verbose=0),
-        "predict": model.predict(batches, verbose=0)["scores"][:, :10],
-        "detect": detect(batch["images"])["scores"][:, :10],
+        "predict": model.predict(batches, verbose=0),
+        "detect": tf.nest.map_structure(np.asarray, detect(batch["images"])),
         "fit": model.fit(batches, shuffle=False, verbose=0).history["loss"],
         "step": tiny.flat(model.get_weights()) - tiny.flat(weights),
     }
     model.set_weights(weights)
     return found
+
+
+def distance(got, want):
+    """From each image's ten best detections to the nearest ones, since near ties may swap."""
+    distances = []
+    for image, row in itertools.product(range(2), range(10)):
+        alike = got["labels"][image] == want["labels"][image, row]
+        moved = np.abs(got["boxes"][image] - want["boxes"][image, row]).max(1) / min(tiny.SIZE)
+        rescored = np.abs(got["scores"][image] / want["scores"][image, row] - 1)
+        distances.append((moved + rescored)[alike].min(initial=1))
+    return np.median(distances)
 
 
 def name_of(variant):
@@ -95,16 +112,20 @@ def name_of(variant):
 @pytest.mark.parametrize(
     "variant",
     [
-        pytest.param(variant, id=name_of(variant), marks=() if row in (0, 7) else pytest.mark.sweep)
+        pytest.param(variant, id=name_of(variant), marks=() if row in (0, 8) else pytest.mark.sweep)
         for row, variant in enumerate(VARIANTS)
     ],
 )
 def test_xla_gives_what_the_plain_graph_does(variant):
     model, batch = detector(variant), tiny.batch([3, 1], ragged=variant.ragged)
     want, got = results(model, batch, False), results(model, batch, True)
-    for name, values in want.items():
-        error = np.linalg.norm(np.subtract(got[name], values)) / np.linalg.norm(values)
-        assert error < TOLERANCES[variant.policy], name
+    tolerance = TOLERANCES[variant.policy]
+    for name in "evaluate", "fit", "step":
+        error = np.linalg.norm(np.subtract(got[name], want[name])) / np.linalg.norm(want[name])
+        assert error < tolerance, name
+    for name in "predict", "detect":
+        swapped = {key: rows[::-1] for key, rows in got[name].items()}
+        assert distance(got[name], want[name]) < tolerance / 2 < distance(swapped, want[name]), name
 
 
 def small_ssd():
@@ -154,3 +175,17 @@ def test_a_compiled_step_of_the_users_own_takes_ragged_boxes():
     model, batch = small_ssd(), tiny.batch([2, 1], ragged=True)
     compiled = tf.function(model.compute_loss, jit_compile=True)
     np.testing.assert_allclose(compiled(batch), model.compute_loss(batch), 1e-5)
+    batch["bounding_boxes"]["labels"] = batch["bounding_boxes"]["labels"].to_tensor(-1)
+    with pytest.raises(ValueError, match="only one is ragged"):
+        compiled(batch)
+
+
+def test_padding_keeps_every_entry_of_a_batch():
+    boxes = tf.ragged.constant([[[0.0, 0, 9, 9]] * 33, []])
+    truth = {"boxes": boxes, "labels": boxes[..., :1].merge_dims(1, 2), "areas": tf.ones((2, 33))}
+    _, padded = pad_for_xla((tf.zeros(2), truth))
+    shapes = {name: tuple(rows.shape) for name, rows in padded.items()}
+    assert shapes == {"boxes": (2, 64, 4), "labels": (2, 64), "areas": (2, 64)}
+    assert (padded["labels"].numpy() >= 0).sum(1).tolist() == [33, 0]
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        pad_for_xla((tf.zeros(1), truth | {"boxes": tf.ragged.constant([[[0.0] * 3, [1.0] * 5]])}))

@@ -7,14 +7,16 @@ import keras
 import tensorflow as tf
 
 from detops._checks import check_shapes
+from detops._library import under_xla
 from detops.ops import ragged
-from detops.ops.arguments import coordinates, indices
+from detops.ops.arguments import coordinates, errors_of, indices
 from detops.ops.precision import refuse_half
 
 # Padding rows cost a step little, and each new count costs a compilation.
 PADDED_COUNTS = [2**n for n in range(5, 31)]
 
 
+@tf.autograph.experimental.do_not_convert
 def unpack(x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Returns a batch's images, and its dense boxes and labels; padding boxes are zeros."""
     batch = x if isinstance(x, Mapping) else {"images": x}
@@ -29,6 +31,7 @@ def unpack(x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     return batch["images"], tf.where(labels[..., None] < 0, 0.0, boxes), labels
 
 
+@tf.autograph.experimental.do_not_convert
 def pad_for_xla(data: Any) -> Any:
     """Pads a batch's boxes to a power of two, since XLA compiles a step for each shape.
 
@@ -48,14 +51,18 @@ def _is_truth(value: Any) -> bool:
     return isinstance(value, Mapping) and {"boxes", "labels"} <= value.keys()
 
 
+@errors_of("bounding_boxes")
 def _dense(truth: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
     boxes, labels = truth["boxes"], truth["labels"]
     refuse_half(boxes=boxes)
-    if isinstance(boxes, tf.RaggedTensor):
-        if boxes.ragged_rank == 2:  # as tf.ragged.constant makes them
-            boxes = boxes.with_values(tf.reshape(boxes.flat_values, [boxes.values.nrows(), 4]))
-        if isinstance(labels, tf.RaggedTensor):
-            boxes = ragged.with_rows_of("boxes", boxes, "labels", labels)
+    if isinstance(boxes, tf.RaggedTensor) and boxes.ragged_rank == 2:
+        # As tf.ragged.constant makes them. A batch without boxes does not say how wide they are.
+        even = ragged.rows("boxes", boxes, tf.float32).values
+        boxes = boxes.with_values(tf.reshape(even, [tf.shape(even)[0], 4]))
+    are_ragged = [isinstance(x, tf.RaggedTensor) for x in (boxes, labels)]
+    # XLA cannot find the longest row, and so cannot pad one of them to match the other.
+    if all(are_ragged) or (any(are_ragged) and under_xla()):
+        boxes = ragged.with_rows_of("boxes", boxes, "labels", labels)
     boxes = coordinates("boxes", ragged.padded(boxes, 0), tf.float32)
     labels = indices("labels", ragged.padded(labels, -1))
     check_shapes(boxes=(boxes, "batch, num_boxes, 4"), labels=(labels, "batch, num_boxes"))
@@ -67,7 +74,13 @@ def _padded(truth: Mapping[str, Any]) -> dict[str, tf.Tensor]:
     count = tf.shape(labels)[1]
     spare = tf.constant(PADDED_COUNTS) - count
     added = [0, tf.reduce_min(tf.where(spare >= 0, spare, tf.int32.max))]
-    return {
-        "boxes": tf.pad(boxes, [[0, 0], added, [0, 0]]),
-        "labels": tf.pad(labels, [[0, 0], added], constant_values=-1),
-    }
+
+    def pad(rows: Any, fill: int = 0) -> Any:
+        if not (tf.is_tensor(rows) and rows.dtype.is_numeric and rows.shape.rank >= 2):
+            return rows
+        paddings = [[0, 0], added, *[[0, 0]] * (rows.shape.rank - 2)]
+        return tf.pad(ragged.padded(rows, fill), paddings, constant_values=fill)
+
+    # Other entries have a row for each box too, and a subclass may read them.
+    others = {name: pad(rows) for name, rows in truth.items() if name not in ("boxes", "labels")}
+    return {**others, "boxes": pad(boxes), "labels": pad(labels, -1)}

@@ -15,7 +15,8 @@ _HALF_TYPES = ("float16", "bfloat16")
 def refuse_half(**coordinates: Any) -> None:
     """For layers, whose inputs any other layer may have rounded."""
     for name, value in coordinates.items():
-        if (dtype := _half_type(value)) and not _keras_is_loading():
+        dtype = _half_type(value)
+        if dtype and not _keras_is_loading():
             raise ArgumentTypeError(
                 f"`{name}` arrived as {dtype}, which is too coarse for coordinates. Under mixed "
                 "precision, pass autocast=False to the subclassed models and layers that receive "
