@@ -7,15 +7,21 @@ list(GET tensorflow_facts 0 tensorflow_version)
 list(GET tensorflow_facts 1 tensorflow_dir)
 message(STATUS "detops: TensorFlow ${tensorflow_version}")
 
+# Bazel adds prefixes to these folders' names in some versions.
+set(external ${tensorflow_dir}/include/external)
+file(GLOB third_party_headers
+  ${external}/*farmhash_archive/src ${external}/*highwayhash ${external}/*ml_dtypes_py
+  ${external}/*protobuf*/third_party/utf8_range)
 add_library(tensorflow INTERFACE)
 target_include_directories(tensorflow SYSTEM INTERFACE
-  ${tensorflow_dir}/include
-  ${tensorflow_dir}/include/external/highwayhash
-  ${tensorflow_dir}/include/external/farmhash_archive/src)
+  ${tensorflow_dir}/include ${third_party_headers})
 target_compile_definitions(tensorflow INTERFACE
   NDEBUG _GLIBCXX_USE_CXX11_ABI=1 EIGEN_MAX_ALIGN_BYTES=64)
 target_link_libraries(tensorflow INTERFACE ${tensorflow_dir}/libtensorflow_framework.so.2)
 target_link_options(tensorflow INTERFACE LINKER:-z,defs)
+if(tensorflow_version VERSION_GREATER_EQUAL 2.23)
+  target_compile_features(tensorflow INTERFACE cxx_std_20)
+endif()
 
 # Against libraries of this size, the default linker takes several times as long.
 include(CheckLinkerFlag)
