@@ -13,8 +13,8 @@ from tests.processes import CHECKOUT
 TIERS = [
     ["detops_kernels"],
     ["detops._library"],
+    ["detops.arguments", "detops._images"],
     ["detops.ops"],
-    ["detops._assertions", "detops._checks", "detops._pictures"],
     ["detops.boxes", "detops.losses", "detops.data"],
     ["detops.layers", "detops.compat", "detops.portable"],
     ["detops.models"],

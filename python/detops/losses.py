@@ -2,17 +2,18 @@
 
 import tensorflow as tf
 
-from detops._checks import number_in, real_tensors
-from detops.ops import Targets
-from detops.ops.arguments import (
+from detops.arguments import (
     ArgumentTypeError,
     TensorLike,
     choice,
     coordinates,
     flag,
     indices,
+    number_in,
     op_function,
+    real_tensors,
 )
+from detops.ops import Targets
 
 NORMALIZATIONS = ("positives", "labels")
 

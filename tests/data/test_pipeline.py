@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from detops import data
-from detops._pictures import resize_picture
+from detops._images import resize_picture
 from tests.data.writers import CAT, coco, encoded, picture, write
 
 SIZE = (48, 64)

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from detops._checks import number_in, real_tensors
+from detops import arguments
+from detops.arguments import TensorLike, number_in, op_function, real_tensors, refuse_autocast
 from detops.boxes.geometry import centres, sides
-from detops.ops.arguments import TensorLike, op_function
-from detops.ops.precision import refuse_autocast
-from detops.ops.targets import SSD_VARIANCES, check_variances
+from detops.ops.targets import SSD_VARIANCES
 
 
 @op_function
@@ -46,7 +45,7 @@ def encode_boxes(
 
     shift = (centres(boxes) - centres(anchors)) / anchor_size
     deltas = tf.concat([shift, tf.math.log(box_size / anchor_size)], axis=-1)
-    deltas /= tf.constant(check_variances(variances), deltas.dtype)
+    deltas /= tf.constant(arguments.variances(variances), deltas.dtype)
     return tf.where(empty, tf.zeros_like(deltas), deltas)
 
 
@@ -77,7 +76,7 @@ def decode_boxes(
     """
     refuse_autocast(anchors=anchors)
     anchors, deltas = real_tensors(anchors=(anchors, "..., 4"), deltas=(deltas, "..., 4"))
-    deltas *= tf.constant(check_variances(variances), deltas.dtype)
+    deltas *= tf.constant(arguments.variances(variances), deltas.dtype)
     shift, log_growth = deltas[..., :2], deltas[..., 2:]
     # Unlike `minimum`, a comparison keeps NaN on every device and under XLA.
     limit = tf.constant(math.log(number_in("max_growth", max_growth, 1)), deltas.dtype)

@@ -5,12 +5,16 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from detops._checks import real_tensors
+from detops.arguments import (
+    ArgumentValueError,
+    TensorLike,
+    op_function,
+    real_tensors,
+    refuse_autocast,
+)
 from detops.boxes.coding import decode_boxes
 from detops.boxes.selection import best_candidates, clip_boxes, is_usable, take
 from detops.ops import nms
-from detops.ops.arguments import ArgumentValueError, TensorLike, op_function
-from detops.ops.precision import refuse_autocast
 from detops.ops.targets import SSD_VARIANCES
 
 

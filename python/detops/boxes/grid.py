@@ -3,8 +3,14 @@
 import numpy as np
 import tensorflow as tf
 
-from detops._checks import check_shapes
-from detops.ops.arguments import ArgumentValueError, TensorLike, coordinates, indices, op_function
+from detops.arguments import (
+    ArgumentValueError,
+    TensorLike,
+    check_shapes,
+    coordinates,
+    indices,
+    op_function,
+)
 
 
 @op_function

@@ -2,10 +2,8 @@
 
 import tensorflow as tf
 
-from detops._checks import real_tensors
+from detops.arguments import TensorLike, op_function, real_tensors, refuse_autocast
 from detops.boxes.geometry import sides
-from detops.ops.arguments import TensorLike, op_function
-from detops.ops.precision import refuse_autocast
 
 
 @op_function

@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from detops._checks import number_in, real_tensors
+from detops.arguments import TensorLike, number_in, op_function, real_tensors, refuse_autocast
 from detops.boxes.coding import decode_boxes
 from detops.boxes.selection import best_candidates, clip_boxes, is_usable, take
 from detops.ops import nms
-from detops.ops.arguments import TensorLike, op_function
-from detops.ops.precision import refuse_autocast
 from detops.ops.targets import SSD_VARIANCES
 
 

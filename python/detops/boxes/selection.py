@@ -4,10 +4,8 @@ import math
 
 import tensorflow as tf
 
-from detops._checks import check_shapes
+from detops.arguments import TensorLike, check_shapes, coordinates, integer, refuse_autocast
 from detops.boxes.geometry import sides
-from detops.ops.arguments import TensorLike, coordinates, integer
-from detops.ops.precision import refuse_autocast
 
 
 def clip_boxes(boxes: tf.Tensor, image_size: TensorLike) -> tf.Tensor:

@@ -3,9 +3,7 @@
 import tensorflow as tf
 
 from detops import ops
-from detops._checks import real_tensors
-from detops.ops.arguments import IntPair, TensorLike, op_function
-from detops.ops.precision import refuse_autocast
+from detops.arguments import IntPair, TensorLike, op_function, real_tensors, refuse_autocast
 
 __all__ = ["ROIPooling"]
 

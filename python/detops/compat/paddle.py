@@ -8,8 +8,15 @@ import numpy as np
 import tensorflow as tf
 
 from detops import ops
-from detops._checks import check_shapes
-from detops.ops.arguments import ArgumentValueError, TensorLike, indices, op_function, sizes, tensor
+from detops.arguments import (
+    ArgumentValueError,
+    TensorLike,
+    check_shapes,
+    indices,
+    op_function,
+    sizes,
+    tensor,
+)
 
 __all__ = ["target_assign"]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from detops._pictures import resize_picture
+from detops._images import resize_picture
 from detops.data.augmentation import Augmentation
 from detops.data.dataset import Dataset
 from detops.data.pictures import load_picture

@@ -6,9 +6,7 @@ import keras
 import tensorflow as tf
 
 from detops import _library
-from detops.ops.arguments import choice, errors_of, number
-from detops.ops.layout import DATA_FORMATS
-from detops.ops.precision import refuse_half
+from detops.arguments import DATA_FORMATS, choice, errors_of, number, refuse_half
 
 Shape: TypeAlias = tuple[Any, ...]
 

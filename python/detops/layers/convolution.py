@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from detops import ops
+from detops.arguments import IntPair, flag, integer
 from detops.layers.base import (
     NO_LEARNED_OFFSETS,
     OpLayer,
@@ -14,7 +15,6 @@ from detops.layers.base import (
     count_channels,
     serializable,
 )
-from detops.ops.arguments import IntPair, flag, integer
 
 
 @serializable

@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from detops import ops
+from detops.arguments import flag, integer
 from detops.layers.base import OpLayer, Shape, resolve_data_format, serializable
-from detops.ops.arguments import flag, integer
 from detops.ops.crf import check_weight, default_kernels
 
 MAX_STRETCH = 32

@@ -5,8 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from detops import ops
+from detops.arguments import choice
 from detops.layers.base import OpLayer, resolve_data_format, serializable
-from detops.ops.arguments import choice
 from detops.ops.lattice import NORMALIZATIONS
 
 

@@ -4,11 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops._checks import number_in
+from detops.arguments import choice, number_in
 from detops.layers.base import OpLayer, serializable
 from detops.losses import NORMALIZATIONS, multibox_loss
 from detops.ops import Targets
-from detops.ops.arguments import choice
 
 
 @serializable

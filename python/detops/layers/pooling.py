@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from detops import ops
+from detops.arguments import IntPair, choice, flag, int_pair, integer, number
 from detops.layers.base import (
     NO_LEARNED_OFFSETS,
     OpLayer,
@@ -15,7 +16,6 @@ from detops.layers.base import (
     serializable,
 )
 from detops.ops import layout
-from detops.ops.arguments import IntPair, choice, flag, int_pair, integer, number
 
 
 class RegionLayer(OpLayer):

@@ -5,9 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from detops import ops
-from detops._checks import number_in
+from detops.arguments import integer, number_in
 from detops.layers.base import OpLayer, optional_number, serializable
-from detops.ops.arguments import integer
 
 
 @serializable

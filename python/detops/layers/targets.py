@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops import ops
+from detops import arguments, ops
+from detops.arguments import integer, number
 from detops.layers.base import OpLayer, optional_number, serializable
-from detops.ops.arguments import integer, number
-from detops.ops.targets import SSD_VARIANCES, check_variances
+from detops.ops.targets import SSD_VARIANCES
 
 
 @serializable
@@ -68,7 +68,7 @@ class MultiBoxTarget(OpLayer):
             "minimum_negative_samples", minimum_negative_samples, minimum=0
         )
         self.ignore_label = integer("ignore_label", ignore_label)
-        self.variances = check_variances(variances)
+        self.variances = arguments.variances(variances)
 
     def call(
         self,

@@ -6,11 +6,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from detops._checks import check_shapes
+from detops import arguments
 from detops._library import under_xla
+from detops.arguments import check_shapes, coordinates, errors_of, indices, refuse_half
 from detops.ops import ragged
-from detops.ops.arguments import coordinates, errors_of, indices
-from detops.ops.precision import refuse_half
 
 # Padding rows cost a step little, and each new count costs a compilation.
 PADDED_COUNTS = [2**n for n in range(5, 31)]
@@ -57,12 +56,12 @@ def _dense(truth: Mapping[str, Any]) -> tuple[tf.Tensor, tf.Tensor]:
     refuse_half(boxes=boxes)
     if isinstance(boxes, tf.RaggedTensor) and boxes.ragged_rank == 2:
         # As tf.ragged.constant makes them. A batch without boxes does not say how wide they are.
-        even = ragged.rows("boxes", boxes, tf.float32).values
+        even = arguments.rows("boxes", boxes, tf.float32).values
         boxes = boxes.with_values(tf.reshape(even, [tf.shape(even)[0], 4]))
     are_ragged = [isinstance(x, tf.RaggedTensor) for x in (boxes, labels)]
     # XLA cannot find the longest row, and so cannot pad one of them to match the other.
     if all(are_ragged) or (any(are_ragged) and under_xla()):
-        boxes = ragged.with_rows_of("boxes", boxes, "labels", labels)
+        boxes = arguments.with_rows_of("boxes", boxes, "labels", labels)
     boxes = coordinates("boxes", ragged.padded(boxes, 0), tf.float32)
     labels = indices("labels", ragged.padded(labels, -1))
     check_shapes(boxes=(boxes, "batch, num_boxes, 4"), labels=(labels, "batch, num_boxes"))

@@ -9,14 +9,21 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from detops._checks import check_shapes, number_in
+from detops.arguments import (
+    IntPair,
+    TensorLike,
+    check_shapes,
+    coordinates,
+    int_pair,
+    integer,
+    number_in,
+)
 from detops.boxes import decode_detections
 from detops.layers.base import at_least_one, require_tensorflow_backend
 from detops.models.batches import pad_for_xla, unpack
 from detops.models.fitting import fit_anchor_sizes, fit_image_size
 from detops.models.heads import plan_levels
 from detops.models.pretrained import make_resnet
-from detops.ops.arguments import IntPair, TensorLike, coordinates, int_pair, integer
 
 if TYPE_CHECKING:
     from detops.data import Dataset

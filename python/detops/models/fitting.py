@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detops.ops.arguments import IntPair, int_pair, integer
+from detops.arguments import IntPair, int_pair, integer
 
 if TYPE_CHECKING:
     from detops.data import Dataset

@@ -7,8 +7,8 @@ from types import ModuleType
 
 import numpy as np
 
+from detops.arguments import choice
 from detops.models.resnet import ResNet
-from detops.ops.arguments import choice
 
 DEPTHS = {"resnet18": 18, "resnet50": 50}
 FILE_NAME = "model.safetensors"

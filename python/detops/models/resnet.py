@@ -8,8 +8,8 @@ import keras
 import tensorflow as tf
 
 from detops import ops
+from detops.arguments import choice, flag, integer
 from detops.layers.base import OpLayer, require_tensorflow_backend, serializable
-from detops.ops.arguments import choice, flag, integer
 
 BLOCKS_PER_STAGE = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
 IMAGENET_MEAN = (0.485, 0.456, 0.406)

@@ -7,14 +7,14 @@ from typing import Any
 import tensorflow as tf
 
 from detops import layers
-from detops.boxes import generate_proposals
+from detops.arguments import flag, integer
 from detops.boxes.selection import is_usable
 from detops.layers.base import serializable
 from detops.losses import multibox_loss
 from detops.models.detector import Detector
 from detops.models.heads import AnchorHead, Pyramid, conv, deltas_and_logits, predictor
+from detops.models.proposal_network import RegionProposalNetwork
 from detops.ops import Targets
-from detops.ops.arguments import flag, integer
 
 # The coarsest stride that regions are pooled at, where the backbone offers a choice.
 POOLING_STRIDE = 16
@@ -72,9 +72,10 @@ class RFCN(Detector):
         while not levels[0].anchor_sizes and max(levels[1].stride) <= POOLING_STRIDE:
             del levels[0]
         self.pyramid = Pyramid(len(levels), self.head_width)
+        # Stored models hold the head's weights directly under the model, so it is an attribute too.
         self.proposer = AnchorHead(levels, num_classes=1)
-        self.anchor_matcher = layers.MultiBoxTarget(
-            negative_mining_ratio=3, minimum_negative_samples=8
+        self.proposal_network = RegionProposalNetwork(
+            self.proposer, self.image_size, self.num_proposals
         )
 
         self.hidden = conv(self.head_width, 1, activation="relu")
@@ -97,35 +98,20 @@ class RFCN(Detector):
 
     def _candidates(self, maps: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         maps = self.pyramid(maps)
-        regions = self._propose(*self.proposer(maps))
+        # Pooling rounds a region to pixels, so the deltas must start from the rounded one.
+        regions = tf.round(self.proposal_network(maps))
         return regions, *self._vote(maps[0], regions)
 
     def _detection_loss(self, maps: list[tf.Tensor], boxes: tf.Tensor, labels: tf.Tensor) -> Any:
         maps = self.pyramid(maps)
-        deltas, logits = self.proposer(maps)
-        any_class = tf.minimum(labels, 0)
-        targets = self.anchor_matcher(self.proposer.anchors(), boxes, any_class, logits)
-        proposal_loss = multibox_loss(targets, deltas, logits)
+        proposals, proposal_loss = self.proposal_network.proposals_and_loss(maps, boxes, labels)
 
         # The true boxes give the second stage positives before the first can find any.
-        regions = tf.concat([self._propose(deltas, logits), tf.round(boxes)], axis=1)
+        regions = tf.round(tf.concat([proposals, boxes], axis=1))
         deltas, logits = self._vote(maps[0], regions)
         targets = _only(self.region_matcher(regions, boxes, labels), is_usable(regions))
         losses = multibox_loss(targets, deltas, logits, per_anchor=True)
         return proposal_loss + _sum_of_highest(losses, min(self.hard_examples, self.num_proposals))
-
-    def _propose(self, deltas: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        proposals = generate_proposals(
-            self.proposer.anchors(),
-            deltas,
-            logits[..., 1] - logits[..., 0],
-            self.image_size,
-            max_outputs=self.num_proposals,
-            max_candidates=10 * self.num_proposals,
-            min_size=2,
-        )
-        # Pooling rounds a region to pixels, so the deltas must start from the rounded one.
-        return tf.round(proposals.boxes)
 
     def _vote(self, features: tf.Tensor, regions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each region's deltas and logits, as the mean over its bins."""

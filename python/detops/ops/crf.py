@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from detops import arguments
 from detops._library import raw_op
-from detops.ops import arguments, layout
-from detops.ops.arguments import ArgumentTypeError, ArgumentValueError, TensorLike, op_function
+from detops.arguments import ArgumentTypeError, ArgumentValueError, TensorLike, op_function
+from detops.ops import layout
 from detops.ops.gradients import Forward, gradient_of
-from detops.ops.lattice import NORMALIZATIONS, Lattice, flattened, point_cloud, shared_grid
+from detops.ops.lattice import NORMALIZATIONS, Lattice, flattened
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,18 +105,21 @@ def dense_crf(
     [[[0, 0, 0]]]
     """
     iterations = arguments.integer("iterations", iterations, minimum=0)
-    logits = point_cloud("logits", arguments.floats("logits", logits), data_format)
+    logits = arguments.point_cloud("logits", arguments.floats("logits", logits), data_format)
     # Every step would round half-precision logits again, so the steps run in float32.
-    dtype = arguments.real_type(logits.dtype)
-    grid = arguments.sizes(logits)[:-1]
+    dtype, grid = arguments.real_type(logits.dtype), None
     if image is not None:
-        image = point_cloud("image", arguments.coordinates("image", image, dtype), data_format)
-        grid = shared_grid("logits", logits, "image", image)
+        image = arguments.coordinates("image", image, dtype)
+        image = arguments.point_cloud("image", image, data_format)
+        grid = arguments.shared_grid(data_format, logits=logits, image=image)
     if kernels is None:
         kernels = default_kernels(image is not None)
     if not isinstance(kernels, Sequence) or not all(isinstance(k, CRFKernel) for k in kernels):
         raise ArgumentTypeError(f"`kernels` must be a list of CRFKernel, but it is {kernels!r}.")
 
+    logits = layout.channels_last(logits, data_format)
+    image = None if image is None else layout.channels_last(image, data_format)
+    grid = grid or arguments.sizes(logits)[:-1]
     unary = flattened(tf.cast(logits, dtype), grid)
     terms = [
         (Lattice.build(_positions(k, grid, image, dtype), k.normalize), _weight(k, unary))

@@ -7,9 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from detops import arguments
 from detops._library import raw_op, under_xla
-from detops.ops import arguments, layout
-from detops.ops.arguments import ArgumentValueError, IntPair, TensorLike, op_function
+from detops.arguments import ArgumentValueError, IntPair, TensorLike, op_function
+from detops.ops import layout
 from detops.ops.deform_conv_pieces import OFFSETS_AND_MASK, InPieces
 from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
 
@@ -56,20 +57,23 @@ def deform_conv2d(
     >>> deform_conv2d(row, half_a_cell_right, tf.ones((1, 1, 1, 1)))[0, 0, :, 0].numpy().tolist()
     [3.0, 6.0, 4.0]
     """
-    features = layout.feature_map("features", arguments.floats("features", features), data_format)
+    features = arguments.floats("features", features)
     real = arguments.real_type(features.dtype)
-    offsets = layout.feature_map(
-        "offsets", arguments.coordinates("offsets", offsets, real), data_format
-    )
-    if mask is None:
-        mask = arguments.absent(4, real)
-    else:
-        mask = layout.feature_map("mask", arguments.coordinates("mask", mask, real), data_format)
-        if mask.shape[-1] == 0:
-            raise ArgumentValueError(f"`mask` must have channels, but its shape is {mask.shape}.")
-    kernel = _checked_kernel(arguments.coordinates("kernel", kernel, features.dtype), features)
-    attrs = _window_attrs(kernel, strides, padding, dilation_rate)
+    maps = {"features": features, "offsets": arguments.coordinates("offsets", offsets, real)}
+    if mask is not None:
+        maps["mask"] = arguments.coordinates("mask", mask, real)
+    maps = {name: arguments.feature_map(name, x, data_format) for name, x in maps.items()}
+    channel_axis = -1 if data_format == "channels_last" else 1
+    if mask is not None and (shape := maps["mask"].shape)[channel_axis] == 0:
+        raise ArgumentValueError(f"`mask` must have channels, but its shape is {shape}.")
     dtype = features.dtype
+    kernel = arguments.coordinates("kernel", kernel, dtype)
+    kernel = _checked_kernel(kernel, maps["features"].shape[channel_axis])
+    attrs = _window_attrs(kernel, strides, padding, dilation_rate)
+
+    maps = {name: layout.channels_last(x, data_format) for name, x in maps.items()}
+    features, offsets = maps["features"], maps["offsets"]
+    mask = arguments.absent(4, real) if mask is None else maps["mask"]
     # TensorFlow's own product on a CPU truncates bfloat16 results, and any graph may run on one.
     if not under_xla():
         features, kernel = tf.cast(features, real), tf.cast(kernel, real)
@@ -89,7 +93,7 @@ def deform_conv2d(
     return layout.in_format(outputs, data_format)
 
 
-def _checked_kernel(kernel: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
+def _checked_kernel(kernel: tf.Tensor, channels: int | None) -> tf.Tensor:
     axes = "(kernel rows, kernel cols, channels / groups, filters)"
     kernel = arguments.with_rank("kernel", kernel, 4, axes)
     if not kernel.shape[:2].is_fully_defined():
@@ -97,7 +101,7 @@ def _checked_kernel(kernel: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
             f"the rows and columns of `kernel` must be known when the call is traced, "
             f"but its shape is {kernel.shape}."
         )
-    depth, filters, channels = kernel.shape[2], kernel.shape[3], features.shape[-1]
+    depth, filters = kernel.shape[2:]
     if depth is None or channels is None:
         return kernel
     if depth == 0 or channels == 0 or channels % depth or (filters or 0) % (channels // depth):

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops.ops import arguments
+from detops import arguments
 from detops.ops.gradients import no_second_order
 
 OFFSETS_AND_MASK = "the `offsets` and `mask` of deform_conv2d"

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from detops import arguments
 from detops._library import raw_op
-from detops.ops import arguments, layout
-from detops.ops.arguments import ArgumentValueError, TensorLike, op_function
+from detops.arguments import TensorLike, op_function
+from detops.ops import layout
 from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
 
 NORMALIZATIONS = (None, "after", "before", "symmetric")
@@ -76,37 +77,14 @@ def permutohedral_filter(
     >>> means[0, :, 0].numpy().round(3).tolist()
     [2.0, 2.0, 10.0]
     """
-    values = point_cloud("values", arguments.floats("values", values), data_format)
+    values = arguments.point_cloud("values", arguments.floats("values", values), data_format)
     positions = arguments.coordinates("positions", positions, arguments.real_type(values.dtype))
-    positions = point_cloud("positions", positions, data_format)
-    grid = shared_grid("values", values, "positions", positions)
+    positions = arguments.point_cloud("positions", positions, data_format)
+    grid = arguments.shared_grid(data_format, values=values, positions=positions)
+
+    values, positions = (layout.channels_last(x, data_format) for x in (values, positions))
     filtered = Lattice.build(flattened(positions, grid), normalize).filter(flattened(values, grid))
     return layout.in_format(tf.reshape(filtered, arguments.sizes(values)), data_format)
-
-
-def point_cloud(name: str, value: tf.Tensor, data_format: str) -> tf.Tensor:
-    """Checks for a batch axis, middle axes and channels, and returns it channels-last."""
-    if value.shape.rank is None or value.shape.rank < 3:
-        raise ArgumentValueError(
-            f"`{name}` must have a batch axis, at least one axis of points and a channel axis, "
-            f"but its shape is {value.shape}."
-        )
-    return layout.channels_last(value, data_format)
-
-
-def shared_grid(name: str, value: tf.Tensor, other_name: str, other: tf.Tensor) -> list[Any]:
-    """The sizes of all axes but the last, in which the two must agree."""
-    if not value.shape[:-1].is_compatible_with(other.shape[:-1]):
-        raise ArgumentValueError(
-            f"`{name}` and `{other_name}` must differ only in their channels, "
-            f"but their shapes are {value.shape} and {other.shape}."
-        )
-    if value.shape[:-1].is_fully_defined() and other.shape[:-1].is_fully_defined():
-        return list(value.shape[:-1])
-    # Joining two empty slices checks the sizes at run time, and unlike an assertion under XLA too.
-    slices = [tf.zeros([*arguments.sizes(x)[:-1], 0]) for x in (value, other)]
-    joined = tf.concat(slices, -1, name=f"{name}_and_{other_name}_must_differ_only_in_channels")
-    return arguments.sizes(joined)[:-1]
 
 
 def flattened(value: tf.Tensor, grid: list[Any]) -> tf.Tensor:

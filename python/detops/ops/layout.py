@@ -7,28 +7,17 @@ from typing import Any
 
 import tensorflow as tf
 
+from detops import arguments
 from detops._library import raw_op, under_xla
-from detops.ops import arguments
 from detops.ops.gradients import Forward, gradient_of
-
-DATA_FORMATS = ("channels_last", "channels_first")
 
 _LEAST_SWAPPED = 1 << 16
 """Elements. Below this, the reshapes around our op cost more than it saves."""
 
 
-def feature_map(name: str, value: tf.Tensor, data_format: str) -> tf.Tensor:
-    """Checks a batch of 2-D maps and returns it channels-last."""
-    first = data_format == "channels_first"
-    axes = "(batch, channels, height, width)" if first else "(batch, height, width, channels)"
-    return channels_last(arguments.with_rank(name, value, 4, axes), data_format)
-
-
 def channels_last(value: tf.Tensor, data_format: str, axis: int = 1) -> tf.Tensor:
     """Moves the channels to the last axis; channels-first has them at `axis`."""
-    if arguments.choice("data_format", data_format, DATA_FORMATS) == "channels_last":
-        return value
-    return _swap(value, axis, axis + 1)
+    return value if data_format == "channels_last" else _swap(value, axis, axis + 1)
 
 
 def in_format(value: tf.Tensor, data_format: str, axis: int = 1) -> tf.Tensor:

@@ -16,11 +16,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from detops import arguments
 from detops._library import raw_op
-from detops.ops import arguments
-from detops.ops.arguments import IntPair, TensorLike, op_function
+from detops.arguments import IntPair, RoiInputs, TensorLike, op_function
+from detops.ops import layout, ragged
 from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
-from detops.ops.regions import Regions
 
 
 @op_function
@@ -58,13 +58,10 @@ def roi_pool(
     >>> roi_pool(features, [[0, 0, 0, 3, 3]], 2)[0, :, :, 0].numpy().tolist()
     [[5.0, 7.0], [13.0, 15.0]]
     """
-    regions = Regions(features, rois, data_format)
+    inputs = arguments.roi_inputs(features, rois, data_format)
     if arguments.choice("method", method, ("max", "bilinear")) == "bilinear":
-        return _sample(regions, None, method="bilinear", **_grid(output_size, 1.0))
-    grid = _grid(output_size, spatial_scale)
-    return regions.shaped_like_rois(
-        raw_op("RoiMaxPool", features=regions.features, rois=regions.rois, **grid)
-    )
+        return _pool("RoiSample", inputs, method="bilinear", **_grid(output_size, 1.0))
+    return _pool("RoiMaxPool", inputs, **_grid(output_size, spatial_scale))
 
 
 @op_function
@@ -103,9 +100,9 @@ def roi_align(
     [[5.0, 6.0], [9.0, 10.0]]
     """
     sensitive = arguments.flag("position_sensitive", position_sensitive)
-    return _sample(
-        Regions(features, rois, data_format),
-        None,
+    return _pool(
+        "RoiSample",
+        arguments.roi_inputs(features, rois, data_format),
         method="align",
         sampling_ratio=arguments.integer("sampling_ratio", sampling_ratio),
         aligned=arguments.flag("aligned", aligned),
@@ -147,9 +144,9 @@ def psroi_pool(
     >>> psroi_pool(features, [[0, 0, 0, 3, 3]], 2)[0, :, :, 0].numpy().tolist()
     [[1.0, 2.0], [3.0, 4.0]]
     """
-    return _sample(
-        Regions(features, rois, data_format),
-        None,
+    return _pool(
+        "RoiSample",
+        arguments.roi_inputs(features, rois, data_format),
         method="average",
         **_grid(output_size, spatial_scale),
         **_groups(output_size if group_size is None else group_size),
@@ -200,9 +197,9 @@ def deformable_psroi_pool(
     >>> pooled[0, :, :, 0].numpy().tolist()
     [[0.0, 1.5], [6.0, 7.5]]
     """
-    return _sample(
-        Regions(features, rois, data_format),
-        offsets,
+    return _pool(
+        "RoiSample",
+        arguments.roi_inputs(features, rois, data_format, offsets),
         method="deformable",
         sampling_ratio=arguments.integer("sampling_ratio", sampling_ratio),
         offset_scale=arguments.number("offset_scale", offset_scale),
@@ -222,11 +219,29 @@ def _groups(group_size: IntPair) -> dict[str, Any]:
     return {"group_rows": rows, "group_cols": cols}
 
 
-def _sample(regions: Regions, offsets: TensorLike | None, **attrs: Any) -> tf.Tensor:
-    inputs = {"features": regions.features, "rois": regions.rois}
-    return regions.shaped_like_rois(
-        raw_op("RoiSample", **inputs, offsets=regions.offsets(offsets), **attrs)
-    )
+def _pool(op: str, inputs: RoiInputs, **attrs: Any) -> tf.Tensor | tf.RaggedTensor:
+    """Calls a raw op, which is channels-last and takes `(1, rois, 5)` or `(batch, rois, 4)`."""
+    features, rois, offsets, data_format = inputs
+    is_ragged = isinstance(rois, tf.RaggedTensor)
+    tensors = {"rois": rois} if offsets is None else {"rois": rois, "offsets": offsets}
+    if is_ragged:
+        images = tf.cast(ragged.images_of(rois), tf.float32)
+        tensors = {name: rows.values for name, rows in tensors.items()}
+        tensors["rois"] = tf.concat([images[:, None], tensors["rois"]], 1)
+    is_one_list = tensors["rois"].shape.rank == 2
+    if is_one_list:
+        tensors = {name: tf.expand_dims(rows, 0) for name, rows in tensors.items()}
+    if offsets is not None:
+        tensors["offsets"] = layout.channels_last(tensors["offsets"], data_format, axis=2)
+    elif op == "RoiSample":
+        tensors["offsets"] = arguments.absent(5, arguments.real_type(features.dtype))
+
+    pooled = raw_op(op, features=layout.channels_last(features, data_format), **tensors, **attrs)
+
+    pooled = layout.in_format(pooled, data_format, axis=2)
+    if is_one_list:
+        pooled = tf.squeeze(pooled, 0)
+    return rois.with_values(pooled) if is_ragged else pooled
 
 
 @gradient_of("RoiMaxPool")

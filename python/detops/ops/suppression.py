@@ -6,10 +6,9 @@ import math
 
 import tensorflow as tf
 
+from detops import arguments
 from detops._library import raw_op
-from detops.ops import arguments
-from detops.ops.arguments import ArgumentValueError, TensorLike, op_function
-from detops.ops.precision import refuse_autocast
+from detops.arguments import ArgumentValueError, TensorLike, op_function, refuse_autocast
 
 
 @op_function

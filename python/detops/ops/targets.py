@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
+from detops import arguments
 from detops._library import raw_op
-from detops.ops import arguments, ragged
-from detops.ops.arguments import ArgumentValueError, TensorLike, op_function
-from detops.ops.precision import refuse_autocast
+from detops.arguments import ArgumentValueError, TensorLike, op_function, refuse_autocast
+from detops.ops import ragged
 
 SSD_VARIANCES = (0.1, 0.1, 0.2, 0.2)
 _VARIANCE_ATTRS = ("variance_x", "variance_y", "variance_width", "variance_height")
@@ -83,11 +81,11 @@ def multibox_target(
     if anchors.shape.rank == 2:
         anchors = tf.expand_dims(anchors, 0)
     anchors = arguments.with_rank("anchors", anchors, 3, "(anchors, 4) or (batch, anchors, 4)")
-    boxes = ragged.with_row_shape(
-        "boxes", ragged.rows("boxes", boxes, tf.float32), [4], "(batch, truths, 4)"
+    boxes = arguments.with_row_shape(
+        "boxes", arguments.rows("boxes", boxes, tf.float32), [4], "(batch, truths, 4)"
     )
-    labels = _index_rows("labels", labels, "(batch, truths)")
-    boxes = ragged.with_rows_of("boxes", boxes, "labels", labels)
+    labels = arguments.index_rows("labels", labels, "(batch, truths)")
+    boxes = arguments.with_rows_of("boxes", boxes, "labels", labels)
     dtype = tf.float64 if tf.float64 in (anchors.dtype, boxes.dtype) else tf.float32
 
     ratio = 0.0
@@ -109,7 +107,7 @@ def multibox_target(
             "minimum_negative_samples", minimum_negative_samples
         ),
         ignore_label=arguments.integer("ignore_label", ignore_label),
-        **dict(zip(_VARIANCE_ATTRS, check_variances(variances), strict=True)),
+        **dict(zip(_VARIANCE_ATTRS, arguments.variances(variances), strict=True)),
     )
     return Targets(*(tf.cast(x, dtype) if x.dtype.is_floating else x for x in outputs))
 
@@ -122,17 +120,6 @@ def _mining_logits(logits: TensorLike | None, ratio: float, box_type: tf.DType) 
     logits = arguments.floats("logits", logits)
     logits = arguments.with_rank("logits", logits, 3, "(batch, anchors, 1 + classes)")
     return tf.cast(logits, tf.float64) if box_type == tf.float64 else logits
-
-
-def check_variances(variances: Sequence[float]) -> tuple[float, ...]:
-    """Checks four positive numbers, and returns them as Python floats."""
-    if np.shape(variances) != (4,) or not all(
-        0 < arguments.number("variances", v) < math.inf for v in variances
-    ):
-        raise ArgumentValueError(
-            f"`variances` must be four positive numbers, but it is {variances!r}."
-        )
-    return tuple(map(float, variances))
 
 
 @op_function
@@ -165,14 +152,14 @@ def target_assign(
     >>> targets.labels.numpy().tolist(), targets.label_weights.numpy().tolist()
     ([[0, 7, 0]], [[0.0, 1.0, 1.0]])
     """
-    encoded_boxes = ragged.with_row_shape(
+    encoded_boxes = arguments.with_row_shape(
         "encoded_boxes",
-        ragged.rows("encoded_boxes", encoded_boxes, tf.float32),
+        arguments.rows("encoded_boxes", encoded_boxes, tf.float32),
         [None, None],
         "(batch, truths, anchors, 4)",
     )
-    labels = _index_rows("labels", labels, "(batch, truths)")
-    encoded_boxes = ragged.with_rows_of("encoded_boxes", encoded_boxes, "labels", labels)
+    labels = arguments.index_rows("labels", labels, "(batch, truths)")
+    encoded_boxes = arguments.with_rows_of("encoded_boxes", encoded_boxes, "labels", labels)
     matches = arguments.indices("matches", matches)
     matches = arguments.with_rank("matches", matches, 2, "(batch, anchors)")
     if negatives is None:
@@ -180,7 +167,7 @@ def target_assign(
 
     codes, box_splits = ragged.stacked(encoded_boxes)
     negatives, negative_splits = ragged.stacked(
-        _index_rows("negatives", negatives, "(batch, count)")
+        arguments.index_rows("negatives", negatives, "(batch, count)")
     )
     outputs = raw_op(
         "TargetAssign",
@@ -193,13 +180,6 @@ def target_assign(
         background_label=arguments.integer("background_label", background_label),
     )
     return Targets._make([*outputs, matches])
-
-
-def _index_rows(name: str, value: TensorLike, axes: str) -> ragged.Rows:
-    given = ragged.with_row_shape(name, ragged.rows(name, value, tf.int32), [], axes)
-    if isinstance(given, tf.RaggedTensor):
-        return given.with_values(arguments.indices(name, given.values))
-    return arguments.indices(name, given)
 
 
 tf.no_gradient("DetopsMultiBoxTarget")

@@ -6,7 +6,7 @@ import math
 
 import tensorflow as tf
 
-from detops._assertions import after, refuse
+from detops.arguments.assertions import after, refuse
 
 
 def check_row_lengths(

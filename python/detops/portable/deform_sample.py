@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from detops._assertions import after, refuse, require_shape
-from detops.ops.arguments import real_type, sizes
+from detops.arguments import real_type, sizes
+from detops.arguments.assertions import after, refuse, require_shape
 from detops.portable.arithmetic import all_finite
 from detops.portable.taps import Taps, in_pieces, weighted_sums
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops._assertions import after, refuse
-from detops.ops.arguments import sizes
+from detops.arguments import sizes
+from detops.arguments.assertions import after, refuse
 from detops.portable.arithmetic import exceeds, pinned
 
 MAX_DIMENSIONS = 16

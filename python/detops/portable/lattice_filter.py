@@ -6,7 +6,7 @@ import math
 
 import tensorflow as tf
 
-from detops.ops.arguments import real_type, sizes
+from detops.arguments import real_type, sizes
 
 
 def lattice_filter(

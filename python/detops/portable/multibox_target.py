@@ -6,9 +6,9 @@ import math
 
 import tensorflow as tf
 
-from detops._assertions import after, refuse, require_shape
+from detops.arguments import sizes
+from detops.arguments.assertions import after, refuse, require_shape
 from detops.boxes import box_iou, encode_boxes
-from detops.ops.arguments import sizes
 from detops.portable.arithmetic import all_finite
 
 LEAST_CLAIM = 1e-6

@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from detops._assertions import after, refuse, require_shape
+from detops.arguments import sizes
+from detops.arguments.assertions import after, refuse, require_shape
 from detops.boxes import box_iou
-from detops.ops.arguments import sizes
 from detops.portable.arithmetic import all_finite
 
 ROUND = 128

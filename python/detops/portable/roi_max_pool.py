@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from detops.ops.arguments import real_type, sizes
+from detops.arguments import real_type, sizes
 from detops.portable.arithmetic import clamp, round_half_away
 from detops.portable.rois import Rois
 

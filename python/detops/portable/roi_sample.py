@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from detops._assertions import after, refuse, require_shape
-from detops.ops.arguments import real_type, sizes
+from detops.arguments import real_type, sizes
+from detops.arguments.assertions import after, refuse, require_shape
 from detops.portable import sample_positions
 from detops.portable.arithmetic import all_finite, clamp, exceeds
 from detops.portable.rois import Rois

@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops._assertions import after, refuse, require_shape
-from detops.ops.arguments import sizes
+from detops.arguments import sizes
+from detops.arguments.assertions import after, refuse, require_shape
 from detops.portable.arithmetic import all_finite
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from detops.ops.arguments import sizes
+from detops.arguments import sizes
 
 PIECE_ENTRIES = 1 << 21
 """The most entries in the matrix of one piece. Each takes about 60 bytes while it is built."""

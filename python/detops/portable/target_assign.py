@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from detops._assertions import after, refuse, require_shape
-from detops.ops.arguments import sizes
+from detops.arguments import sizes
+from detops.arguments.assertions import after, refuse, require_shape
 
 
 def target_assign(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from detops._assertions import after, refuse
+from detops.arguments.assertions import after, refuse
 from detops.serving import limits
 from detops.serving.headers import jpeg_orientation, png_orientation, png_size, starts_with
 

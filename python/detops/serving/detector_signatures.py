@@ -7,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops._assertions import after
-from detops._pictures import resize_picture
+from detops._images import resize_picture
+from detops.arguments.assertions import after
 from detops.models import Detector
 from detops.serving import limits
 from detops.serving.decoding import checked_files, decode_picture

@@ -12,8 +12,8 @@ import keras
 import tensorflow as tf
 
 import detops_kernels
+from detops.arguments import choice
 from detops.models import Detector
-from detops.ops.arguments import choice
 from detops.serving.detector_signatures import detector_signatures
 from detops.serving.graph_file import finish_graph
 from detops.serving.model_signature import model_signature

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from detops._assertions import after, refuse
+from detops.arguments.assertions import after, refuse
 
 MAX_BATCH = 256
 """The most pictures in one call. Each grows to the detector's input size, however small."""

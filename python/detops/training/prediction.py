@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from detops._pictures import resize_picture
+from detops._images import resize_picture
 from detops.data import load_picture
 from detops.models import Detector
 from detops.models.files import find_model, load_model

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import keras
 
+from detops.arguments import integer, number
 from detops.data import Augmentation
-from detops.ops.arguments import integer, number
 
 # Fine-tuning needs about this many pictures shown, however few of them are different.
 PICTURES_TO_SHOW = 3500

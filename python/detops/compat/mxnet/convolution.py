@@ -3,11 +3,11 @@
 import tensorflow as tf
 
 from detops import ops
-from detops._checks import check_shapes
-from detops.ops.arguments import (
+from detops.arguments import (
     ArgumentValueError,
     IntPair,
     TensorLike,
+    check_shapes,
     floats,
     int_pair,
     integer,

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from detops import ops
-from detops.ops.arguments import TensorLike, op_function
+from detops.arguments import TensorLike, op_function
 
 
 @op_function

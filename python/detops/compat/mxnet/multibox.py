@@ -7,16 +7,17 @@ import numpy as np
 import tensorflow as tf
 
 from detops import boxes, ops
-from detops._checks import check_shapes, real_tensors
-from detops.boxes.selection import best_candidates, clip_boxes, take
-from detops.ops.arguments import (
+from detops.arguments import (
     ArgumentValueError,
     TensorLike,
+    check_shapes,
     op_function,
+    real_tensors,
+    refuse_autocast,
     tensor,
 )
-from detops.ops.arguments import sizes as axis_sizes
-from detops.ops.precision import refuse_autocast
+from detops.arguments import sizes as axis_sizes
+from detops.boxes.selection import best_candidates, clip_boxes, take
 from detops.ops.targets import SSD_VARIANCES
 
 

@@ -3,17 +3,17 @@
 import tensorflow as tf
 
 from detops import ops
-from detops._checks import check_shapes
-from detops.ops.arguments import (
+from detops.arguments import (
     ArgumentValueError,
     IntPair,
     TensorLike,
+    check_shapes,
     coordinates,
     floats,
     integer,
     op_function,
+    refuse_autocast,
 )
-from detops.ops.precision import refuse_autocast
 
 
 @op_function

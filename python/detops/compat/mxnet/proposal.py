@@ -10,11 +10,9 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from detops import boxes, ops
-from detops._checks import real_tensors
+from detops.arguments import TensorLike, integer, op_function, real_tensors, refuse_autocast, sizes
 from detops.boxes.geometry import sides
 from detops.boxes.selection import best_candidates, clip_boxes, take
-from detops.ops.arguments import TensorLike, integer, op_function, sizes
-from detops.ops.precision import refuse_autocast
 
 LAST_PIXEL = (0, 0, 1, 1)
 

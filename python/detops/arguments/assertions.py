@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from detops.ops.arguments import sizes
+from detops.arguments.shapes import sizes
 
 _T = TypeVar("_T")
 

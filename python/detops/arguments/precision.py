@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from keras.src.backend.common import global_state
 
-from detops.ops.arguments import ArgumentTypeError
+from detops.arguments.errors import ArgumentTypeError
 
 _HALF_TYPES = ("float16", "bfloat16")
 
