@@ -79,7 +79,7 @@ def _times(row: Row) -> str:
 
 def write_chart(results: Path, out: Path) -> None:
     with matplotlib.rc_context():
-        matplotlib.rcdefaults()  # The same picture, whatever the user's own settings.
+        matplotlib.rcdefaults()  # The same image, whatever the user's own settings.
         matplotlib.rcParams.update(_STYLE)
         draw(*read_results(results)).savefig(out, dpi=120, metadata={"Date": None})
 

@@ -2,7 +2,7 @@
 
 TensorFlow's profiler times each op. Ops run one at a time, each on all the cores, so that their
 times add up. Convolutions are one part and each native op of ours is another, gradients apart; any
-other op counts, with its gradient, for the outermost layer or function that made it. Pictures are
+other op counts, with its gradient, for the outermost layer or function that made it. Images are
 decoded beforehand.
 """
 
@@ -82,13 +82,13 @@ def profile_table(title: str, ops: Iterable[Op]) -> str:
 
 
 def profile_run(run: Path, data: Path, split: str) -> Iterator[str]:
-    """Inference on single pictures, then steps of the default recipe. The run is left as it is."""
+    """Inference on single images, then steps of the default recipe. The run is left as it is."""
     model, recipe = training.load_detector(run), training.Recipe()
     dataset = read(data, split, class_names=model.class_names)
-    pictures = batches(dataset, model.image_size, 1).map(
+    images = batches(dataset, model.image_size, 1).map(
         lambda batch: tf.ensure_shape(batch["images"], [1, None, None, None])
     )
-    yield profile_table(f"{run.name}: inference", profile(model.detect, pictures))
+    yield profile_table(f"{run.name}: inference", profile(model.detect, images))
 
     model.compile(recipe.optimizer(10**4), jit_compile=False)
     model.optimizer.build(model.trainable_weights)

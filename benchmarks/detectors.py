@@ -38,7 +38,7 @@ def train(data: Path, split: str, options: list[str], out: Path) -> None:
 
 
 def measure(data: Path, split: str, out: Path) -> dict[str, Any]:
-    """Scores a run's model, and takes the median time of one call on each picture by itself."""
+    """Scores a run's model, and takes the median time of one call on each image by itself."""
     import tensorflow as tf
 
     from detops import training

@@ -87,6 +87,6 @@ def _iou(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _rim(mask: np.ndarray) -> np.ndarray:
-    """The part of a mask that is within 2% of the picture's diagonal of its outline."""
+    """The part of a mask that is within 2% of the image's diagonal of its outline."""
     depth = max(1, round(0.02 * np.hypot(*mask.shape)))
     return mask & ~ndimage.minimum_filter(mask, 2 * depth + 1, mode="constant")

@@ -1,4 +1,4 @@
-"""The tour's picture."""
+"""The tour's image."""
 
 from typing import Any
 

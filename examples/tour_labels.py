@@ -21,7 +21,7 @@ def find_objects(photo: np.ndarray) -> Objects:
     lab = ndimage.median_filter(color.rgb2lab(photo), (5, 5, 1))
     # Shading changes lightness more than hue, and should not split an object.
     pixels = (lab * (0.5, 1, 1)).reshape(-1, 3)
-    # The noise keeps k-means defined on a picture with fewer colours than clusters.
+    # The noise keeps k-means defined on an image with fewer colours than clusters.
     pixels += np.random.default_rng(0).normal(0, 0.01, pixels.shape)
     _, clusters = kmeans2(pixels, COLOURS, minit="++", seed=0)
     clusters = clusters.reshape(photo.shape[:2])

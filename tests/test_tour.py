@@ -31,7 +31,7 @@ def test_trains_reloads_and_draws(run_tour, capsys):
     first, last = map(float, re.search(r"from (\S+) to (\S+) in 15 steps", printed).groups())
     assert last < 0.8 * first
     assert "gave the same outputs" in printed
-    # The photo has no colour, so any in the picture was drawn.
+    # The photo has no colour, so any in the image was drawn.
     pixels = np.asarray(Image.open("drawn.png").convert("RGB"))
     assert np.mean(np.ptp(pixels, axis=-1) > 100) > 0.001
 

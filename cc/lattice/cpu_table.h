@@ -124,7 +124,7 @@ class VertexTable {
 
   // Also checks the points' vertices. The plan depends on the lattice alone and not on the number
   // of threads, and so do the sums' bits. Vertices are numbered as the points reach them, so the
-  // runs of a picture touch narrow ranges; where they do not, there are fewer runs.
+  // runs of an image touch narrow ranges; where they do not, there are fewer runs.
   std::vector<Share> PlanShares() const {
     int64_t runs = 1;
     while (runs < 16 && points_.size() >= 2048 * runs) runs *= 2;

@@ -1,8 +1,8 @@
 // Runs a native export of a detector through TensorFlow's C API, without Python.
 //
-//   detect OP_LIBRARY VERSION_FOLDER PICTURE...
+//   detect OP_LIBRARY VERSION_FOLDER IMAGE...
 //
-// Prints a line for each detection: the picture, the class, the score, and x1 y1 x2 y2.
+// Prints a line for each detection: the image, the class, the score, and x1 y1 x2 y2.
 #include <cstdint>
 #include <cstdlib>
 #include <fstream>
@@ -86,7 +86,7 @@ const T* Data(const TF_Tensor* tensor) {
 
 // It answers one request, and leaves the freeing of memory to the end of the process.
 int main(int argc, char** argv) {
-  if (argc < 4) Fail("usage: detect OP_LIBRARY VERSION_FOLDER PICTURE...");
+  if (argc < 4) Fail("usage: detect OP_LIBRARY VERSION_FOLDER IMAGE...");
   char** paths = argv + 3;
   TF_Tensor* files = ReadFiles(paths, argc - 3);
 
@@ -116,11 +116,11 @@ int main(int argc, char** argv) {
   Check(status);
 
   const auto [boxes, scores, names, counts] = results;
-  for (int picture = 0; picture < argc - 3; ++picture) {
-    const int64_t first = picture * TF_Dim(scores, 1);
-    for (int64_t row = first; row < first + Data<int32_t>(counts)[picture]; ++row) {
+  for (int image = 0; image < argc - 3; ++image) {
+    const int64_t first = image * TF_Dim(scores, 1);
+    for (int64_t row = first; row < first + Data<int32_t>(counts)[image]; ++row) {
       const TF_TString* name = &Data<TF_TString>(names)[row];
-      std::cout << paths[picture] << '\t'
+      std::cout << paths[image] << '\t'
                 << std::string_view(TF_StringGetDataPointer(name), TF_StringGetSize(name)) << '\t'
                 << Data<float>(scores)[row];
       for (int k = 0; k < 4; ++k) std::cout << '\t' << Data<float>(boxes)[4 * row + k];

@@ -1,4 +1,4 @@
-"""Asks TensorFlow Serving for the objects in pictures, over gRPC. Needs tensorflow-serving-api.
+"""Asks TensorFlow Serving for the objects in images, over gRPC. Needs tensorflow-serving-api.
 
 python grpc_client.py localhost:8500 detector street.jpg park.png
 """
@@ -15,7 +15,7 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 
 
 def detect(address: str, model: str, files: list[bytes]) -> dict[str, np.ndarray]:
-    """Returns boxes, scores, labels, names and counts, each with a row for each picture."""
+    """Returns boxes, scores, labels, names and counts, each with a row for each image."""
     request = PredictRequest(
         model_spec={"name": model}, inputs={"images": tf.make_tensor_proto(files, tf.string)}
     )
@@ -28,16 +28,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("address")
     parser.add_argument("model")
-    parser.add_argument("pictures", nargs="+", type=Path)
+    parser.add_argument("images", nargs="+", type=Path)
     args = parser.parse_args()
     try:
-        found = detect(args.address, args.model, [path.read_bytes() for path in args.pictures])
+        found = detect(args.address, args.model, [path.read_bytes() for path in args.images])
     except (grpc.RpcError, OSError) as error:
         sys.exit(str(error))
-    for picture, count in enumerate(found["counts"]):
-        rows = (found[output][picture, :count] for output in ("names", "scores", "boxes"))
+    for image, count in enumerate(found["counts"]):
+        rows = (found[output][image, :count] for output in ("names", "scores", "boxes"))
         for name, score, box in zip(*rows, strict=True):
-            print(args.pictures[picture], name.decode(), score, *box, sep="\t")
+            print(args.images[image], name.decode(), score, *box, sep="\t")
 
 
 if __name__ == "__main__":

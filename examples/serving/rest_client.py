@@ -1,4 +1,4 @@
-"""Asks TensorFlow Serving for the objects in pictures, with the standard library alone.
+"""Asks TensorFlow Serving for the objects in images, with the standard library alone.
 
 python rest_client.py http://localhost:8501/v1/models/detector street.jpg park.png
 """
@@ -14,7 +14,7 @@ from typing import Any
 
 
 def detect(model_url: str, files: list[bytes]) -> list[dict[str, Any]]:
-    """Returns the boxes, scores, labels, names and counts of each picture."""
+    """Returns the boxes, scores, labels, names and counts of each image."""
     instances = [{"b64": base64.b64encode(file).decode()} for file in files]
     request = urllib.request.Request(
         f"{model_url}:predict",
@@ -28,15 +28,15 @@ def detect(model_url: str, files: list[bytes]) -> list[dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model_url")
-    parser.add_argument("pictures", nargs="+", type=Path)
+    parser.add_argument("images", nargs="+", type=Path)
     args = parser.parse_args()
     try:
-        predictions = detect(args.model_url, [path.read_bytes() for path in args.pictures])
+        predictions = detect(args.model_url, [path.read_bytes() for path in args.images])
     except urllib.error.HTTPError as refusal:
         sys.exit(refusal.read().decode(errors="replace"))
     except OSError as error:
         sys.exit(str(error))
-    for path, found in zip(args.pictures, predictions, strict=True):
+    for path, found in zip(args.images, predictions, strict=True):
         for row in range(found["counts"]):
             print(path, found["names"][row], found["scores"][row], *found["boxes"][row], sep="\t")
 

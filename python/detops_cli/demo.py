@@ -1,7 +1,7 @@
 """Train, score, export and run two small detectors, with no download.
 
 It draws a dataset of shapes, trains an SSD and a deformable R-FCN on it as `detops train` does,
-exports each for TensorFlow Serving, and draws what the exported copies find in unseen pictures.
+exports each for TensorFlow Serving, and draws what the exported copies find in unseen images.
 """
 
 import argparse

@@ -15,9 +15,9 @@ from detops.training.progress import to_stderr
 from detops.training.shapes import write_shapes
 from detops_cli.score_table import score_table
 
-PICTURES = {"train": 640, "val": 32, "test": 100}
+IMAGES = {"train": 640, "val": 32, "test": 100}
 RECIPE = training.Recipe(epochs=6, batch_size=8, learning_rate=2e-3)
-PICTURES_DRAWN, LEAST_SCORE_DRAWN = 4, 0.5
+IMAGES_DRAWN, LEAST_SCORE_DRAWN = 4, 0.5
 
 
 def small_ssd(dataset: data.Dataset) -> Detector:
@@ -38,9 +38,9 @@ DETECTORS = {"ssd": ("SSD", small_ssd), "rfcn": ("deformable R-FCN", small_rfcn)
 
 
 def demonstrate(out: Path) -> None:
-    to_stderr(f"drawing {sum(PICTURES.values())} pictures into {out / 'data'}")
-    write_shapes(out / "data", PICTURES)
-    dataset, validation, test = (data.read(out / "data", split) for split in PICTURES)
+    to_stderr(f"drawing {sum(IMAGES.values())} images into {out / 'data'}")
+    write_shapes(out / "data", IMAGES)
+    dataset, validation, test = (data.read(out / "data", split) for split in IMAGES)
     boxes = sum(test.class_counts().values())
 
     rows, strips = [], []
@@ -55,13 +55,13 @@ def demonstrate(out: Path) -> None:
         strips.append(_served_strip(detops.export(model, serving), test))
 
     Image.fromarray(np.vstack(strips)).save(out / "detections.png")
-    print(f"On {len(test.samples)} unseen pictures:\n{score_table('model', rows)}")
+    print(f"On {len(test.samples)} unseen images:\n{score_table('model', rows)}")
     print(f"The exported models' detections (SSD above, R-FCN below): {out / 'detections.png'}")
 
 
 def _served_strip(version: Path, dataset: data.Dataset) -> np.ndarray:
-    """Sends the first pictures' files to the SavedModel, and draws its answers side by side."""
-    paths = [sample.path for sample in dataset.samples[:PICTURES_DRAWN]]
+    """Sends the first images' files to the SavedModel, and draws its answers side by side."""
+    paths = [sample.path for sample in dataset.samples[:IMAGES_DRAWN]]
     served = tf.saved_model.load(str(version))
     files = tf.constant([path.read_bytes() for path in paths])
     answer = served.signatures["serving_default"](images=files)

@@ -1,6 +1,6 @@
-"""Find the objects in pictures.
+"""Find the objects in images.
 
-Each line has the picture, the class, the score, and x1 y1 x2 y2 in the pixels of the picture as it
+Each line has the image, the class, the score, and x1 y1 x2 y2 in the pixels of the image as it
 is shown, after any EXIF rotation. Tabs separate them.
 """
 
@@ -13,7 +13,7 @@ from pathlib import Path
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", type=Path, help="a model.keras, or the run's folder")
-    add("images", metavar="IMAGE", type=Path, nargs="+", help="a picture")
+    add("images", metavar="IMAGE", type=Path, nargs="+", help="an image")
     add("--threshold", metavar="SCORE", type=float, default=0.5, help="default: %(default)s")
     add("--draw", metavar="DIR", type=Path, help="draw the boxes, as DIR/NAME-detections.jpg")
     add("--json", action="store_true", help="print JSON")

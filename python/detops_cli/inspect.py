@@ -1,6 +1,6 @@
-"""Count a dataset's pictures and boxes, and list its problems.
+"""Count a dataset's images and boxes, and list its problems.
 
-The format (Pascal VOC, COCO or YOLO) is recognised by itself, and every picture is decoded.
+The format (Pascal VOC, COCO or YOLO) is recognised by itself, and every image is decoded.
 The exit status is 2 if an annotation file is broken.
 """
 
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> None:
     from detops.data.problems import Kind, printable, refuse
 
     dataset = read(args.data, args.split, strict=False)
-    problems = tuple(dict.fromkeys([*dataset.problems, *dataset.picture_problems()]))
+    problems = tuple(dict.fromkeys([*dataset.problems, *dataset.image_problems()]))
     dataset = dataclasses.replace(dataset, problems=problems)
     if args.json:
         samples, classes = dataset.samples, dataset.class_counts()

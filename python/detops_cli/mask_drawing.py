@@ -1,4 +1,4 @@
-"""Masks drawn over their picture."""
+"""Masks drawn over their image."""
 
 import colorsys
 from pathlib import Path
@@ -9,8 +9,8 @@ from PIL import Image
 from detops_cli.refinement import Mask
 
 
-def draw(path: Path, picture: np.ndarray, *masks: Mask) -> None:
-    """Lays each mask over the picture, side by side. Unknown pixels are grey."""
+def draw(path: Path, image: np.ndarray, *masks: Mask) -> None:
+    """Lays each mask over the image, side by side. Unknown pixels are grey."""
     panels = []
     for mask in masks:
         colours = distinct_colours(np.arange(mask.names.max() + 1))
@@ -18,7 +18,7 @@ def draw(path: Path, picture: np.ndarray, *masks: Mask) -> None:
         colours[: len(own)] = own
         # Label -1 reads the last row.
         tint = np.vstack([colours, [160] * 3])[mask.labels()]
-        panels.append((picture + tint) // 2)
+        panels.append((image + tint) // 2)
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.hstack(panels).astype(np.uint8)).save(path)
 

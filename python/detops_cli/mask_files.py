@@ -17,14 +17,14 @@ Size = tuple[int, ...]
 
 
 def read(path: Path, unknown: int | None, size: Size, resize: bool) -> Mask:
-    """Reads the mask of a picture whose `(height, width)` is `size`."""
+    """Reads the mask of an image whose `(height, width)` is `size`."""
     try:
         mask = (_read_array if path.suffix.lower() == ".npy" else _read_png)(path, unknown, size)
         if not mask.shares.any():
             raise ValueError("no pixel has a label")
         if mask.shares.shape[:2] != size and not resize:
             raise ValueError(
-                f"its height and width are {mask.shares.shape[:2]}, but the picture's are {size}. "
+                f"its height and width are {mask.shares.shape[:2]}, but the image's are {size}. "
                 "Pass --resize to stretch it"
             )
     except (ValueError, OSError, EOFError, SyntaxError, Image.DecompressionBombError) as error:

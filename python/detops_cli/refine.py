@@ -1,4 +1,4 @@
-"""Pull a coarse mask onto a picture's edges with a dense CRF.
+"""Pull a coarse mask onto an image's edges with a dense CRF.
 
 MASK is a palette or grey PNG with a label in each pixel, or a .npy file of probabilities,
 (height, width, labels), or (height, width) for one object. A probability of 0 rules its label out.
@@ -11,7 +11,7 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("image", metavar="IMAGE", type=Path, help="the picture")
+    add("image", metavar="IMAGE", type=Path, help="the image")
     add("mask", metavar="MASK", type=Path, help="a PNG of labels, or a .npy of probabilities")
     add(
         "--out",
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=0.8,
         help="how likely a pixel's label is right, against any one other (default: %(default)s)",
     )
-    add("--resize", action="store_true", help="stretch a mask of another size over the picture")
+    add("--resize", action="store_true", help="stretch a mask of another size over the image")
     add(
         "--kernel",
         metavar="WEIGHT,SPATIAL_STD[,COLOR_STD]",
@@ -75,12 +75,12 @@ def run(args: argparse.Namespace) -> None:
     from detops_cli import mask_drawing, mask_files, refinement
 
     kernels = args.kernel and [detops.CRFKernel(**fields) for fields in args.kernel]
-    picture = load_picture(args.image)
-    mask = mask_files.read(args.mask, args.unknown, picture.shape[:2], args.resize)
-    refined = refinement.refine(mask, picture, kernels, args.iterations, args.confidence)
+    image = load_picture(args.image)
+    mask = mask_files.read(args.mask, args.unknown, image.shape[:2], args.resize)
+    refined = refinement.refine(mask, image, kernels, args.iterations, args.confidence)
     mask_files.write(args.out, refined)
     if args.draw:
-        mask_drawing.draw(args.draw, picture, mask, refined)
+        mask_drawing.draw(args.draw, image, mask, refined)
 
     before, after = mask.labels(), refined.labels()
     facts = {

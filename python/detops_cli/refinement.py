@@ -19,7 +19,7 @@ class Mask:
         shares: `(height, width, n)`. A pixel's sum to 1, or to 0 if it is unknown.
         names: The `n` labels that the columns of `shares` stand for.
         is_soft: Whether `shares` are probabilities; if not, they only mark each pixel's label.
-        palette: A flat list of RGB colours by label; None for a grey picture.
+        palette: A flat list of RGB colours by label; None for a grey image.
         transparency: That of the palette's entries, as Pillow gives it.
     """
 
@@ -36,24 +36,24 @@ class Mask:
 
 def refine(
     mask: Mask,
-    picture: np.ndarray,
+    image: np.ndarray,
     kernels: Sequence[detops.CRFKernel] | None,
     iterations: int,
     confidence: float,
 ) -> Mask:
     """Returns probabilities, with no pixel unknown."""
     try:
-        shares = _with_guesses(mask.shares, picture)
+        shares = _with_guesses(mask.shares, image)
         odds = confidence / (1 - confidence)
         logits = tf.math.log(shares) if mask.is_soft else shares * math.log(odds)
-        refined = detops.dense_crf(logits[None], picture[None], kernels, iterations=iterations)
+        refined = detops.dense_crf(logits[None], image[None], kernels, iterations=iterations)
         probabilities = tf.nn.softmax(refined[0]).numpy()
     except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError) as error:
         raise ValueError(f"the CRF cannot run: {error.message}") from None
     return dataclasses.replace(mask, shares=probabilities, is_soft=True)
 
 
-def _with_guesses(shares: np.ndarray, picture: np.ndarray) -> np.ndarray:
+def _with_guesses(shares: np.ndarray, image: np.ndarray) -> np.ndarray:
     """Gives unknown pixels the labels of known ones that look alike, even far away.
 
     The CRF alone would leave all labels tied past the reach of its kernels.
@@ -61,8 +61,8 @@ def _with_guesses(shares: np.ndarray, picture: np.ndarray) -> np.ndarray:
     known = shares.any(-1, keepdims=True)
     if known.all():
         return shares
-    places = np.moveaxis(np.indices(picture.shape[:2]), 0, -1) / (max(picture.shape[:2]) / 2)
-    positions = np.concatenate([places, picture / 30], -1)
+    places = np.moveaxis(np.indices(image.shape[:2]), 0, -1) / (max(image.shape[:2]) / 2)
+    positions = np.concatenate([places, image / 30], -1)
     votes = detops.permutohedral_filter(shares[None], positions[None])[0].numpy()
     # A colour that no known pixel has falls back on how common each label is.
     votes = np.maximum(votes, 0) + 1e-6 * shares.mean((0, 1))

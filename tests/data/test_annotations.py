@@ -14,7 +14,7 @@ from tests.data.writers import (
     contents,
     encoded,
     kinds,
-    picture,
+    image,
     voc,
     write,
     yolo,
@@ -42,7 +42,7 @@ SAVINGS = {
 
 
 def read(root, files, **options):
-    return data.read(write(root, {"a.jpg": picture(), **files}), **options)
+    return data.read(write(root, {"a.jpg": image(), **files}), **options)
 
 
 @pytest.mark.parametrize("saving", SAVINGS)
@@ -140,7 +140,7 @@ def test_what_is_dropped_or_mended_is_reported(tmp_path, files, kept, kind, caus
 
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
 @pytest.mark.parametrize("drawn_on", ["stored", "upright"])
-def test_boxes_land_on_their_object_in_a_turned_picture(tmp_path, orientation, drawn_on):
+def test_boxes_land_on_their_object_in_a_turned_image(tmp_path, orientation, drawn_on):
     stored = np.zeros((20, 40), np.uint8)
     stored[2:10, 4:20] = 255
     write(tmp_path, {"a.png": encoded(stored, orientation=orientation)})
@@ -152,8 +152,8 @@ def test_boxes_land_on_their_object_in_a_turned_picture(tmp_path, orientation, d
     assert kinds(dataset) == (["assumption"] if drawn_on == "stored" else [])
 
 
-def test_yolo_fractions_are_of_the_upright_picture(tmp_path):
-    dataset = read(tmp_path, row(yolo(CAT)) | {"a.jpg": picture((20, 40), orientation=6)})
+def test_yolo_fractions_are_of_the_upright_image(tmp_path):
+    dataset = read(tmp_path, row(yolo(CAT)) | {"a.jpg": image((20, 40), orientation=6)})
     assert contents(dataset, tmp_path) == {"a.jpg": [CAT]}
     assert "the boxes are taken as upright" in dataset.summary()
 
@@ -181,7 +181,7 @@ BROKEN = [
     (one_cat(category_id=7), 'annotations[0]: "categories" has no id 7'),
     (one_cat(iscrowd="perhaps"), '"iscrowd" must be'),
     (with_lists(images=[{"id": 0}]), '"file_name" must name a file'),
-    (with_lists(images=[{"id": 0, "file_name": n} for n in "ab"]), "belongs to two pictures"),
+    (with_lists(images=[{"id": 0, "file_name": n} for n in "ab"]), "belongs to two images"),
     (with_lists(categories=[{"id": 1, "name": n} for n in "ab"]), "id 1 is both 'a' and 'b'"),
     (with_lists(categories=["cat"]), '"categories" must be a list of objects'),
     (row("0 .5 .5 .5"), "line 1 must be `class x y width height`"),

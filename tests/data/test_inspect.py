@@ -4,15 +4,15 @@ import json
 import pytest
 
 from detops_cli.__main__ import main
-from tests.data.writers import CAT, DOG, coco, picture, voc, write
+from tests.data.writers import CAT, DOG, coco, image, voc, write
 
 
 @pytest.fixture
 def root(tmp_path):
     files = {
-        "train/a.jpg": picture(),
+        "train/a.jpg": image(),
         "train/a.xml": voc(CAT, DOG, ("cat", 1, 1, 1, 1), each="<difficult>1</difficult>"),
-        "train/b.jpg": picture()[:-10],
+        "train/b.jpg": image()[:-10],
         "train/b.xml": voc(),
         "val/c.xml": voc(CAT),
     }
@@ -42,11 +42,11 @@ def test_json(root, capsys):
 def test_text_of_one_split(root, capsys):
     assert main(["inspect", str(root), "--split", "val"]) == 0
     assert capsys.readouterr().out.splitlines() == [
-        "Pascal VOC: pictures 1, boxes 1",
+        "Pascal VOC: images 1, boxes 1",
         "classes: cat 1",
         "classes without boxes: 1",
         "missing picture: 1",
-        f"  {root}/val/c.jpg: the picture is missing",
+        f"  {root}/val/c.jpg: the image is missing",
         "splits: train, val",
     ]
 
@@ -57,7 +57,7 @@ def test_broken_files_are_listed_and_fail_the_command(root, capsys, options, sho
     with pytest.raises(SystemExit, match="2"):
         main(["inspect", str(root), *options])
     out, err = capsys.readouterr()
-    assert "pictures 3" in out
+    assert "images 3" in out
     assert "broken file: 5" in out
     assert out.count("not well-formed") == shown
     assert err.count("\n") == 1

@@ -5,12 +5,12 @@ import unicodedata
 import pytest
 
 from detops import data
-from tests.data.writers import CAT, DOG, coco, contents, kinds, picture, voc, write, yolo
+from tests.data.writers import CAT, DOG, coco, contents, kinds, image, voc, write, yolo
 
 NAMES = "cat\ndog\n"
 YAML = "names: [cat, dog]\n"
 
-# The pictures of the cat and of the dog, then the other files. Many pairs share their names.
+# The images of the cat and of the dog, then the other files. Many pairs share their names.
 LAYOUTS = {
     "voc": (
         "VOC/JPEGImages/a b.jpg",
@@ -18,7 +18,7 @@ LAYOUTS = {
         {
             "VOC/Annotations/a b.xml": voc(CAT),
             "VOC/Annotations/b.1.xml": voc(DOG),
-            "VOC/SegmentationClass/b.1.png": picture(),
+            "VOC/SegmentationClass/b.1.png": image(),
             "VOC/ImageSets/Main/train.txt": "a b\r\n\r\n",
             "VOC/ImageSets/Main/val.txt": "b.1",
             "VOC/ImageSets/Main/dog_val.txt": "b.1  1\n",
@@ -30,7 +30,7 @@ LAYOUTS = {
         "val/images/1.jpg",
         {"train/annotations/1.xml": voc(CAT), "val/annotations/1.xml": voc(DOG)},
     ),
-    "voc, beside the pictures": (
+    "voc, beside the images": (
         "Train/1.JPG",
         "validation/1.Jpeg",
         {"Train/1.XML": voc(CAT), "validation/1.xml": voc(DOG), "Train/._1.xml": b"\0\5"},
@@ -99,7 +99,7 @@ LAYOUTS = {
 
 def lay_out(root, layout):
     cat, dog, files = LAYOUTS[layout]
-    write(root, {cat: picture(), dog: picture(), **files})
+    write(root, {cat: image(), dog: image(), **files})
     return cat, dog
 
 
@@ -125,7 +125,7 @@ def test_layout(tmp_path, layout):
         ("yolo", "labels/val"),
     ],
 )
-def test_a_part_of_a_dataset_finds_its_pictures(tmp_path, layout, part):
+def test_a_part_of_a_dataset_finds_its_images(tmp_path, layout, part):
     _, dog = lay_out(tmp_path, layout)
     dataset = data.read(tmp_path / part)
     assert contents(dataset, tmp_path) == {dog: [DOG]}
@@ -140,23 +140,23 @@ def test_yolo_settings_stand_for_their_folder(tmp_path):
 @pytest.mark.parametrize(
     "layout", ["voc, images beside annotations", "coco, from roboflow", "yolo"]
 )
-def test_a_missing_picture_is_not_taken_from_another_split(tmp_path, layout):
+def test_a_missing_image_is_not_taken_from_another_split(tmp_path, layout):
     _, dog = lay_out(tmp_path, layout)
     (tmp_path / dog).unlink()
     dataset = data.read(tmp_path, "val")
     assert kinds(dataset) == ["missing picture"]
-    with pytest.raises(ValueError, match=r"val.*1\.jpg: the picture is missing"):
+    with pytest.raises(ValueError, match=r"val.*1\.jpg: the image is missing"):
         dataset.require_pictures()
 
 
-def test_two_splits_that_disagree_on_a_picture_are_refused(tmp_path):
+def test_two_splits_that_disagree_on_an_image_are_refused(tmp_path):
     _, dog = lay_out(tmp_path, "coco")
     (tmp_path / dog).unlink()
     with pytest.raises(ValueError, match=r"val2017.json: 1.jpg is also .*train2017.*other boxes"):
         data.read(tmp_path, "val")
 
 
-def test_splits_without_pictures_stay_apart(tmp_path):
+def test_splits_without_images_stay_apart(tmp_path):
     write(tmp_path, LAYOUTS["coco"][2])
     assert contents(data.read(tmp_path), tmp_path) == {
         "train2017/1.jpg": [CAT],
@@ -164,16 +164,16 @@ def test_splits_without_pictures_stay_apart(tmp_path):
     }
 
 
-def test_overlapping_splits_give_each_picture_once(tmp_path):
+def test_overlapping_splits_give_each_image_once(tmp_path):
     both = coco({"a.jpg": [CAT], "b.jpg": [DOG]})
-    files = {"a.jpg": picture(), "b.jpg": picture(), "train.json": coco({"a.jpg": [CAT]})}
+    files = {"a.jpg": image(), "b.jpg": image(), "train.json": coco({"a.jpg": [CAT]})}
     write(tmp_path, files | {"trainval.json": both})
     assert [len(data.read(tmp_path, s).samples) for s in (None, "train", "trainval")] == [2, 1, 2]
 
 
 def test_a_list_does_not_claim_another_splits_namesake(tmp_path):
     _, dog = lay_out(tmp_path, "yolo")
-    write(tmp_path, {"images/train/2.jpg": picture(), "labels/train/2.txt": ""})
+    write(tmp_path, {"images/train/2.jpg": image(), "labels/train/2.txt": ""})
     write(tmp_path, {"val.txt": "images/val/1.jpg\nimages/val/2.jpg"})
     dataset = data.read(tmp_path, "val")
     assert contents(dataset, tmp_path) == {dog: [DOG]}
@@ -190,8 +190,8 @@ def test_an_unknown_split_names_the_others(tmp_path, split):
 def test_what_is_left_out_is_reported(tmp_path):
     lay_out(tmp_path, "voc")
     extra = {
-        "JPEGImages/bare.jpg": picture(),
-        "JPEGImages/unlisted.jpg": picture(),
+        "JPEGImages/bare.jpg": image(),
+        "JPEGImages/unlisted.jpg": image(),
         "Annotations/unlisted.xml": voc(CAT),
         "ImageSets/Main/test.txt": "",
         "labels/unlisted.txt": yolo(CAT),
@@ -199,9 +199,9 @@ def test_what_is_left_out_is_reported(tmp_path):
     }
     dataset = data.read(write(tmp_path / "VOC", extra), "train")
     assert {problem.file.name: problem.cause for problem in dataset.problems} == {
-        "bare.jpg": "the picture has no annotations",
+        "bare.jpg": "the image has no annotations",
         "unlisted.jpg": "it is in no split",
-        "test.txt": "it lists no pictures",
+        "test.txt": "it lists no images",
         "unlisted.txt": "the dataset is read as Pascal VOC, so no YOLO file is read",
         "project.xml": "its root is <project>, not <annotation>",
     }
@@ -210,31 +210,31 @@ def test_what_is_left_out_is_reported(tmp_path):
 def test_voc_trusts_the_files_own_name_then_its_filename(tmp_path):
     stale = "<filename>b.jpg</filename><path>C:\\Users\\me\\b.jpg</path>"
     files = {"a.xml": voc(CAT, head=stale), "other.xml": voc(DOG, head=stale)}
-    write(tmp_path, files | {"a.png": picture(), "b.jpg": picture()})
+    write(tmp_path, files | {"a.png": image(), "b.jpg": image()})
     assert contents(data.read(tmp_path), tmp_path) == {"a.png": [CAT], "b.jpg": [DOG]}
 
 
 def test_names_match_however_their_accents_are_composed(tmp_path):
     on_disk = unicodedata.normalize("NFD", "Été 猫.JPG")
-    write(tmp_path, {on_disk: picture(), "a.json": coco({"été 猫.jpg": [CAT]})})
+    write(tmp_path, {on_disk: image(), "a.json": coco({"été 猫.jpg": [CAT]})})
     assert contents(data.read(tmp_path), tmp_path) == {on_disk: [CAT]}
 
 
-def test_a_picture_that_could_be_either_of_two_is_refused(tmp_path):
-    write(tmp_path, {"a.jpg": picture(), "a.png": picture(), "a.txt": yolo(CAT)})
+def test_an_image_that_could_be_either_of_two_is_refused(tmp_path):
+    write(tmp_path, {"a.jpg": image(), "a.png": image(), "a.txt": yolo(CAT)})
     with pytest.raises(ValueError, match=r"a\.txt: .* could mean .*a\.jpg or .*a\.png"):
         data.read(tmp_path)
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):
     root = write(tmp_path / "set", {"Annotations/a.xml": voc(CAT)})
-    store = write(tmp_path / "store", {"a.jpg": picture()})
+    store = write(tmp_path / "store", {"a.jpg": image()})
     for link, target in {"JPEGImages": store, "images": store, "images/back": root}.items():
         (root / link).symlink_to(target)
     assert contents(data.read(root), root) == {"JPEGImages/a.jpg": [CAT]}
 
 
-def test_pictures_without_objects(tmp_path):
+def test_images_without_objects(tmp_path):
     layouts = {
         "voc": {"a.xml": voc(CAT), "b.xml": voc()},
         "coco": {"a.json": coco({"a.jpg": [CAT], "b.jpg": []})},
@@ -242,14 +242,14 @@ def test_pictures_without_objects(tmp_path):
         "yolo without a file": {"a.txt": yolo(CAT), "classes.txt": NAMES},
     }
     for name, files in layouts.items():
-        root = write(tmp_path / name, files | {"a.jpg": picture(), "b.jpg": picture()})
+        root = write(tmp_path / name, files | {"a.jpg": image(), "b.jpg": image()})
         dataset = data.read(root)
         assert contents(dataset, root) == {"a.jpg": [CAT], "b.jpg": []}
         assert dataset.samples[1].boxes.shape == (0, 4)
 
 
 def test_labels_follow_a_models_class_names(tmp_path):
-    write(tmp_path, {"a.jpg": picture(), "a.xml": voc(CAT, DOG)})
+    write(tmp_path, {"a.jpg": image(), "a.xml": voc(CAT, DOG)})
     dataset = data.read(tmp_path, class_names=["bird", "cow", "dog"])
     assert dataset.class_names == ("bird", "cow", "dog")
     assert dataset.samples[0].labels.tolist() == [2]
@@ -270,7 +270,7 @@ def test_labels_follow_a_models_class_names(tmp_path):
     ],
 )
 def test_yolo_class_names(tmp_path, files, names):
-    write(tmp_path, files | {"a.jpg": picture(), "a.txt": "10 .5 .5 1 1\n2 .5 .5 1 1"})
+    write(tmp_path, files | {"a.jpg": image(), "a.txt": "10 .5 .5 1 1\n2 .5 .5 1 1"})
     dataset = data.read(tmp_path)
     assert dataset.class_names == names
     assert dataset.samples[0].labels.tolist() == [1, 0]
@@ -286,13 +286,13 @@ def test_yolo_class_names(tmp_path, files, names):
     ],
 )
 def test_an_empty_list_of_classes_is_reported(tmp_path, empty, files, names, text):
-    dataset = data.read(write(tmp_path, files | {"a.jpg": picture(), empty: text}))
+    dataset = data.read(write(tmp_path, files | {"a.jpg": image(), empty: text}))
     assert dataset.class_names == names
     assert f"{tmp_path / empty}: it lists no classes" in dataset.summary()
 
 
 def test_names_that_differ_in_case_are_pointed_out(tmp_path):
-    write(tmp_path, {"a.jpg": picture(), "a.xml": voc(CAT, ("Cat", *CAT[1:]))})
+    write(tmp_path, {"a.jpg": image(), "a.xml": voc(CAT, ("Cat", *CAT[1:]))})
     assert "'Cat' and 'cat' are two classes" in data.read(tmp_path).summary()
 
 
@@ -300,4 +300,4 @@ def test_no_dataset(tmp_path):
     with pytest.raises(ValueError, match="absent: there is no such file or folder"):
         data.read(tmp_path / "absent")
     with pytest.raises(ValueError, match=r"found no Pascal VOC, .*a\.json: it is empty"):
-        data.read(write(tmp_path, {"a.jpg": picture(), "a.json": ""}))
+        data.read(write(tmp_path, {"a.jpg": image(), "a.json": ""}))

@@ -9,7 +9,7 @@ import zlib
 
 import pytest
 
-from tests.data.writers import CAT, picture, voc, write
+from tests.data.writers import CAT, image, voc, write
 from tests.processes import CHECKOUT
 
 SCRIPT = """
@@ -47,9 +47,9 @@ CASES = {
     "long XML": ("a.xml", 2**26 + 1, "past the limit of 67,108,864"),
     "long labels": ("a.txt", 2**26 + 1, "past the limit of 67,108,864"),
     "long YAML": ("a.yaml", 2**20 + 1, "past the limit of 1,048,576"),
-    "long picture": ("a.jpg", 2**29 + 1, "past the limit of 536,870,912"),
-    "large picture": ("a.jpg", png_claiming(9000, 9000), "past the limit of 80,000,000 pixels"),
-    "vast picture": ("a.jpg", png_claiming(2**30, 2**30), "past the limit of 80,000,000 pixels"),
+    "long image": ("a.jpg", 2**29 + 1, "past the limit of 536,870,912"),
+    "large image": ("a.jpg", png_claiming(9000, 9000), "past the limit of 80,000,000 pixels"),
+    "vast image": ("a.jpg", png_claiming(2**30, 2**30), "past the limit of 80,000,000 pixels"),
     "JSON too long to load": ("a.json", 2**30, "does not fit in memory"),
     "JSON too long to decode": ("a.json", 2**27, "does not fit in memory"),
     "entities": (
@@ -65,7 +65,7 @@ CASES = {
 def messages(tmp_path_factory):
     root = tmp_path_factory.mktemp("limits")
     for case, (name, content, _) in CASES.items():
-        write(root / case, {"a.jpg": picture(), "a.txt": ""})
+        write(root / case, {"a.jpg": image(), "a.txt": ""})
         if isinstance(content, int):
             # Sparse, so it takes no disk. Zeros alone would pass for UTF-32, and decode to a
             # quarter of their size.

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from detops import data
-from detops._images import resize_picture
-from tests.data.writers import CAT, coco, encoded, picture, write
+from detops._images import resize_image
+from tests.data.writers import CAT, coco, encoded, image, write
 
 SIZE = (48, 64)
 COLORS = ("red", "green", "blue")
@@ -16,7 +16,7 @@ NO_MOVE = {"horizontal_flip": False, "zoom": 0, "shift": 0}
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    """Pictures of many sizes, with a rectangle of its own in each of some colour channels."""
+    """Images of many sizes, with a rectangle of its own in each of some colour channels."""
     random, files, objects = np.random.default_rng(0), {}, {}
     for index in range(11):
         size = random.integers(60, 160, 2)
@@ -55,7 +55,7 @@ def test_plain_batches_hold_the_dataset_as_serving_would_resize_it(dataset):
     images, boxes, labels = epoch(dataset)
     assert (images.dtype, boxes.dtype, labels.dtype) == (np.float32, np.float32, np.int32)
     for index, sample in enumerate(dataset.samples):
-        served = resize_picture(data.load_picture(sample.path), SIZE)
+        served = resize_image(data.load_picture(sample.path), SIZE)
         np.testing.assert_allclose(images[index], served, atol=1e-3)
         count, scale = len(sample.labels), [64 / sample.width, 48 / sample.height] * 2
         assert labels[index].tolist() == [*range(count), *[-1] * (3 - count)]
@@ -92,7 +92,7 @@ def test_a_box_is_dropped_once_it_is_mostly_out_of_view():
 
 
 @pytest.mark.parametrize("vertical", [False, True])
-def test_pictures_are_turned_upside_down_only_on_request(vertical):
+def test_images_are_turned_upside_down_only_on_request(vertical):
     augmentation = data.Augmentation(zoom=0, shift=0, vertical_flip=vertical)
     pixels, boxes = np.arange(12, dtype=np.uint8).reshape(2, 2, 3), np.zeros((0, 4))
     views = [augmentation.reframe(pixels, boxes, np.random.default_rng(s))[0] for s in range(30)]
@@ -140,14 +140,14 @@ def test_without_a_seed_every_epoch_of_fit_differs(dataset, change):
     np.testing.assert_array_equal(two_epochs(), [first, second])
 
 
-def test_shuffling_gives_every_picture_once(dataset):
+def test_shuffling_gives_every_image_once(dataset):
     plain, shuffled = (epoch(dataset, shuffle=s)[0].sum(axis=(1, 2, 3)).tolist() for s in (0, 1))
     assert plain != shuffled
     assert sorted(plain) == sorted(shuffled)
 
 
 def test_crowds_are_not_trained_on(tmp_path):
-    write(tmp_path, {"a.jpg": picture(), "a.json": coco({"a.jpg": [CAT]}, each={"iscrowd": 1})})
+    write(tmp_path, {"a.jpg": image(), "a.json": coco({"a.jpg": [CAT]}, each={"iscrowd": 1})})
     assert epoch(data.read(tmp_path), augment=True)[2].tolist() == [[-1]]
 
 
@@ -169,7 +169,7 @@ def test_bad_arguments(dataset):
             data.batches(dataset, **{"image_size": SIZE, "batch_size": 2, name: value})
     with pytest.raises(TypeError, match="`augment` must be"):
         data.batches(dataset, SIZE, 2, augment="yes")
-    with pytest.raises(ValueError, match="has no pictures"):
+    with pytest.raises(ValueError, match="has no images"):
         data.batches(dataclasses.replace(dataset, samples=()), SIZE, 2)
     with pytest.raises(ValueError, match="`zoom` must be from 0 to 1, but is -1"):
         data.Augmentation(zoom=-1)

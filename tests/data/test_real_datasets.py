@@ -14,7 +14,7 @@ from tests.vectors import DATA
 ROOT = DATA / "data"
 pytestmark = pytest.mark.skipif(not ROOT.is_dir(), reason=f"no datasets in {ROOT}")
 
-# Pictures, boxes, classes, missing pictures.
+# Images, boxes, classes, missing pictures.
 COUNTS = {
     "formats/converted_coco": (100, 273, 20, 100),
     "formats/cvat_coco": (100, 273, 20, 100),

@@ -30,7 +30,7 @@ def encoded(image, format="PNG", orientation=None, **options):
     return buffer.getvalue()
 
 
-def picture(size=SIZE, **options):
+def image(size=SIZE, **options):
     return encoded(Image.new("RGB", size, "teal"), "JPEG", **options)
 
 
@@ -45,12 +45,12 @@ def voc(*objects, size=SIZE, head="", each=""):
     return "\n".join([*lines, "</annotation>"])
 
 
-def coco(pictures, classes=("cat", "dog"), size=SIZE, each=None, **overrides):
-    """`pictures` maps file names to objects."""
+def coco(images, classes=("cat", "dog"), size=SIZE, each=None, **overrides):
+    """`images` maps file names to objects."""
     document = {
         "images": [
             {"id": index, "file_name": name, "width": size[0], "height": size[1]}
-            for index, name in enumerate(pictures)
+            for index, name in enumerate(images)
         ],
         "annotations": [
             {
@@ -59,7 +59,7 @@ def coco(pictures, classes=("cat", "dog"), size=SIZE, each=None, **overrides):
                 "bbox": [x1, y1, x2 - x1, y2 - y1],
             }
             | (each or {})
-            for index, objects in enumerate(pictures.values())
+            for index, objects in enumerate(images.values())
             for name, x1, y1, x2, y2 in objects
         ],
         "categories": [{"id": index, "name": name} for index, name in enumerate(classes, 1)],
@@ -77,7 +77,7 @@ def yolo(*objects, classes=("cat", "dog")):
 
 
 def contents(dataset, root):
-    """Each picture's objects, in the form that the writers take."""
+    """Each image's objects, in the form that the writers take."""
     return {
         sample.path.relative_to(root).as_posix(): [
             (dataset.class_names[label], *box)

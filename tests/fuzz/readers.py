@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.data.writers import CAT, DOG, coco, encoded, picture, voc, write, yolo
+from tests.data.writers import CAT, DOG, coco, encoded, image, voc, write, yolo
 
 _NOISE = np.random.default_rng(0).integers(0, 256, (4, 8, 3), np.uint8)
 _POLYGON = {"bbox": [], "segmentation": [[4, 2, 9, 3, 20, 10]], "iscrowd": 1}
@@ -28,9 +28,9 @@ DATASETS = [
         + voc(CAT, DOG, head="<filename>a.jpg</filename>", each="<difficult>0</difficult>"),
         "ImageSets/Main/train.txt": "a\nb\n",
         "labelmap.txt": "background:0,0,0::\ncat:1,2,3::\n",
-        "JPEGImages/a.jpg": picture(orientation=6),
+        "JPEGImages/a.jpg": image(orientation=6),
     },
-    {"train.json": coco({"a.jpg": [CAT], "b.jpg": [DOG]}), "train/a.jpg": picture()},
+    {"train.json": coco({"a.jpg": [CAT], "b.jpg": [DOG]}), "train/a.jpg": image()},
     {"instances.json": coco({"a.jpg": [CAT]}, each=_POLYGON), "a.jpg": _PNG},
     {
         "labels/a.txt": yolo(CAT, DOG) + "0 0,1 0,1 0,5 0,2 0,3 0,5\n",
@@ -73,12 +73,12 @@ def check(read, root):
         assert np.all((low >= 0) & (low < high) & (high <= [sample.width, sample.height]))
         assert np.all((sample.labels >= 0) & (sample.labels < len(dataset.class_names)))
         assert len(low) == len(sample.labels) == len(sample.crowd) == len(sample.difficult)
-        _check_picture(sample)
+        _check_image(sample)
 
 
-def _check_picture(sample):
+def _check_image(sample):
     try:
-        pixels = sys.modules["detops.data.pictures"].load_picture(sample.path)
+        pixels = sys.modules["detops.data.images"].load_picture(sample.path)
     except ValueError as error:
         assert error.problem.file == sample.path
     else:
@@ -98,7 +98,7 @@ def main():
         start, end = choose(values).span()
         return (content[:start] + choose(_HARD_VALUES) + content[end:])[:max_size]
 
-    warnings.simplefilter("ignore")  # Pillow's, about damaged pictures.
+    warnings.simplefilter("ignore")  # Pillow's, about damaged images.
     with tempfile.TemporaryDirectory() as scratch:
         roots = [write(Path(scratch, str(n)), files) for n, (files, _) in enumerate(TARGETS)]
         for index, (root, (_, name)) in enumerate(zip(roots, TARGETS, strict=True)):

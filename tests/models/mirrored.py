@@ -17,7 +17,7 @@ def fitted(kind, dataset, strategy):
         model = tiny.detector(kind, dataset)
         model.compile(keras.optimizers.SGD(0.01))
     before = tiny.flat(model.get_weights())
-    # One batch of nine, which two replicas share unevenly, and one of a single picture.
+    # One batch of nine, which two replicas share unevenly, and one of a single image.
     batches = data.batches(dataset, tiny.SIZE, 9).unbatch().repeat().take(10).batch(9)
     model.fit(batches, shuffle=False, verbose=0)
     return tiny.flat(model.get_weights()) - before

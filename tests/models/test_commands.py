@@ -106,7 +106,7 @@ def test_two_workers_resume_a_run_and_match_one_device(
 
 @pytest.fixture(scope="module")
 def fixed(tmp_path_factory):
-    """A model that finds a star in the middle of every picture: its one anchor."""
+    """A model that finds a star in the middle of every image: its one anchor."""
     backbone = keras.layers.AveragePooling2D((32, 64))
     model = SSD(["circle", "star"], image_size=(32, 64), anchor_sizes=[(16, 16)], backbone=backbone)
     head = model.head.convs[0]
@@ -116,7 +116,7 @@ def fixed(tmp_path_factory):
     return path
 
 
-def test_detect_answers_in_the_upright_pictures_pixels(fixed, tmp_path, capsys):
+def test_detect_answers_in_the_upright_images_pixels(fixed, tmp_path, capsys):
     (tmp_path / "other").mkdir()
     plain, turned = tmp_path / "a.png", tmp_path / "other/a.jpg"
     exif = Image.Exif()

@@ -1,4 +1,4 @@
-"""`detops demo` from end to end, with few pictures. tests/serving exports an R-FCN."""
+"""`detops demo` from end to end, with few images. tests/serving exports an R-FCN."""
 
 import dataclasses
 from unittest import mock
@@ -16,7 +16,7 @@ from detops_cli.__main__ import main
 
 @pytest.fixture
 def short_demo(monkeypatch):
-    monkeypatch.setattr(demo_steps, "PICTURES", {"train": 8, "val": 1, "test": 2})
+    monkeypatch.setattr(demo_steps, "IMAGES", {"train": 8, "val": 1, "test": 2})
     monkeypatch.setattr(demo_steps, "RECIPE", dataclasses.replace(demo_steps.RECIPE, epochs=1))
     monkeypatch.setattr(demo_steps, "LEAST_SCORE_DRAWN", 0.01)
     monkeypatch.delitem(demo_steps.DETECTORS, "rfcn")
@@ -35,8 +35,8 @@ def test_the_exported_ssd_finds_what_the_trained_one_does(short_demo, tmp_path, 
     assert capsys.readouterr().out.splitlines()[2].split()[:2] == ["SSD", "4"]
     assert Image.open(tmp_path / "detections.png").size == (2 * 320, 240)
     assert (tmp_path / "ssd/serving/1/saved_model.pb").exists()
-    pictures, served, _ = zip(*(call.args for call in draw.call_args_list), strict=True)
-    trained = training.Predictor(training.load_detector(tmp_path / "ssd"))(pictures)
+    images, served, _ = zip(*(call.args for call in draw.call_args_list), strict=True)
+    trained = training.Predictor(training.load_detector(tmp_path / "ssd"))(images)
     for got, want in zip(served, trained, strict=True):
         np.testing.assert_allclose(got.scores[:10], want.scores[:10], atol=1e-5)
         # Scores that nearly tie may come in either order.

@@ -38,7 +38,7 @@ def overfitted(request, shapes):
     return model
 
 
-def test_fit_learns_the_training_pictures(overfitted, shapes):
+def test_fit_learns_the_training_images(overfitted, shapes):
     scores = training.evaluate(overfitted, shapes)
     assert scores["map50"] > 0.95
     assert scores["map"] > 0.7
@@ -90,7 +90,7 @@ def test_every_form_of_a_batch_has_the_same_loss(overfitted, batch):
         np.testing.assert_allclose(overfitted.compute_loss(images, truth), expected, rtol=1e-5)
 
 
-def test_pictures_without_objects_teach_the_background(overfitted, batch):
+def test_images_without_objects_teach_the_background(overfitted, batch):
     truth = {"boxes": tf.zeros((9, 0, 4)), "labels": tf.zeros((9, 0), tf.int32)}
     assert overfitted.compute_loss(batch) < overfitted.compute_loss(batch["images"], truth) < np.inf
 

@@ -44,7 +44,7 @@ def test_a_run_resumes_within_an_epoch_and_only_with_its_own_settings(
     (tmp_path / "model.keras").unlink()
     with pytest.raises(ValueError, match="unfinished run with epochs = 2, not 3"):
         train(shapes, tmp_path, dataclasses.replace(RECIPE, epochs=3))
-    with pytest.raises(ValueError, match="unfinished run with dataset = 9 pictures"):
+    with pytest.raises(ValueError, match="unfinished run with dataset = 9 images"):
         train(dataclasses.replace(shapes, samples=shapes.samples[::-1]), tmp_path, RECIPE)
     with pytest.raises(FileNotFoundError, match="unfinished"):
         training.load_detector(tmp_path)
@@ -125,7 +125,7 @@ def test_training_never_chooses_the_test_split(tmp_path):
     assert sizes("train") == [20]
 
 
-def test_validating_on_training_pictures_is_pointed_out(shapes_folder):
+def test_validating_on_training_images_is_pointed_out(shapes_folder):
     lines = []
     training.read_for_training(shapes_folder, "val", report=lines.append)
-    assert lines[-1].startswith("3 validation pictures are also trained on")
+    assert lines[-1].startswith("3 validation images are also trained on")

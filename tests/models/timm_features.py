@@ -1,6 +1,6 @@
 """Compares the ResNets' features with timm's own. Needs `pip install timm`, and the Hub.
 
-python -m tests.models.timm_features PICTURE...
+python -m tests.models.timm_features IMAGE...
 """
 
 import sys

@@ -41,7 +41,7 @@ def batch(counts, ragged=False):
 
 
 def sample(boxes, labels, size=(100, 100), crowd=None, difficult=None):
-    """A sample without a picture, of `size` = (height, width)."""
+    """A sample without an image, of `size` = (height, width)."""
     unset = [False] * len(labels)
     return data.Sample(
         Path("none.jpg"),

@@ -3,12 +3,12 @@
 import numpy as np
 
 
-def rows_of(pictures, outputs):
-    """The picture, the name, the score and the box of each detection in a signature's outputs."""
+def rows_of(images, outputs):
+    """The image, the name, the score and the box of each detection in a signature's outputs."""
     names, scores, boxes = (np.asarray(outputs[key]) for key in ("names", "scores", "boxes"))
     return [
-        (str(picture), names[n, row].decode(), scores[n, row], *boxes[n, row])
-        for n, picture in enumerate(pictures)
+        (str(image), names[n, row].decode(), scores[n, row], *boxes[n, row])
+        for n, image in enumerate(images)
         for row in range(int(outputs["counts"][n]))
     ]
 

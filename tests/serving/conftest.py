@@ -1,4 +1,4 @@
-"""One small detector, exported once in each form, and pictures for it."""
+"""One small detector, exported once in each form, and images for it."""
 
 from unittest import mock
 
@@ -52,9 +52,9 @@ def served(portable_export):
 
 
 @pytest.fixture(scope="session")
-def pictures(tmp_path_factory):
+def images(tmp_path_factory):
     """Files of three sizes: a JPEG, a PNG, and a JPEG that lies on its side."""
-    folder, rng = tmp_path_factory.mktemp("pictures"), np.random.default_rng(0)
+    folder, rng = tmp_path_factory.mktemp("images"), np.random.default_rng(0)
     turned = Image.Exif()
     turned[ExifTags.Base.Orientation] = 6
     kinds = {"a.jpg": ((90, 50), b""), "b.png": ((21, 33), b""), "c.jpg": ((70, 120), turned)}
@@ -65,13 +65,13 @@ def pictures(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def detections(detector, pictures):
-    """What `detops detect` finds: the picture, the name, the score and the box of each."""
-    found = Predictor(detector)(map(load_picture, pictures))
+def detections(detector, images):
+    """What `detops detect` finds: the image, the name, the score and the box of each."""
+    found = Predictor(detector)(map(load_picture, images))
     rows = [
-        (str(picture), detector.class_names[label], score, *box)
-        for picture, one in zip(pictures, found, strict=True)
+        (str(image), detector.class_names[label], score, *box)
+        for image, one in zip(images, found, strict=True)
         for box, score, label in zip(*one, strict=True)
     ]
-    assert {row[0] for row in rows} == set(map(str, pictures))
+    assert {row[0] for row in rows} == set(map(str, images))
     return rows

@@ -59,7 +59,7 @@ def test_warm_up_requests_are_prediction_logs_that_the_model_answers(protos, por
     assert batches == {"serving_default": 2, "serving_pixels": 1}
 
 
-def test_grpc_client(protos, run_client, served, pictures, detections):
+def test_grpc_client(protos, run_client, served, images, detections):
     import grpc
 
     class Service(protos.prediction_service_pb2_grpc.PredictionServiceServicer):
@@ -73,7 +73,7 @@ def test_grpc_client(protos, run_client, served, pictures, detections):
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     try:
-        rows = run_client("grpc_client.py", f"127.0.0.1:{port}", "detector", *pictures)
+        rows = run_client("grpc_client.py", f"127.0.0.1:{port}", "detector", *images)
     finally:
         server.stop(None).wait()
     assert_same_detections(rows, detections)
@@ -110,15 +110,15 @@ def rest_server(served):
             server.shutdown()
 
 
-def test_rest_client(run_client, served, pictures, detections):
+def test_rest_client(run_client, served, images, detections):
     with rest_server(served) as url:
-        assert_same_detections(run_client("rest_client.py", url, *pictures), detections)
+        assert_same_detections(run_client("rest_client.py", url, *images), detections)
         with pytest.raises(SystemExit, match="neither a JPEG nor a PNG"):
             run_client("rest_client.py", url, __file__)
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
-def test_c_api_example(native, pictures, detections, tmp_path, monkeypatch):
+def test_c_api_example(native, images, detections, tmp_path, monkeypatch):
     program = tmp_path / "detect"
     monkeypatch.setenv("PYTHON", sys.executable)
     subprocess.run([EXAMPLES / "build_detect.sh", program], check=True)
@@ -128,7 +128,7 @@ def test_c_api_example(native, pictures, detections, tmp_path, monkeypatch):
             [program, serving.OP_LIBRARY, *arguments], capture_output=True, encoding="utf-8"
         )
 
-    done = run(native, *pictures)
+    done = run(native, *images)
     assert done.returncode == 0, done.stderr
     assert_same_detections(printed_rows(done.stdout), detections)
     failed = run(native, tmp_path / "absent.jpg")

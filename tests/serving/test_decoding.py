@@ -1,4 +1,4 @@
-"""The graph decodes a picture as `detops detect` does, and refuses a vast one unread."""
+"""The graph decodes an image as `detops detect` does, and refuses a vast one unread."""
 
 import io
 import struct
@@ -10,13 +10,13 @@ from PIL import ExifTags, Image
 
 from detops import serving
 from detops.data import load_picture
-from detops.serving.decoding import checked_files, decode_picture
+from detops.serving.decoding import checked_files, decode_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (19, 26, 4), np.uint8)
 
 
 check = tf.function(checked_files, [tf.TensorSpec([None], tf.string)], autograph=False)
-decode_checked = tf.function(decode_picture, [tf.TensorSpec([], tf.string)], autograph=False)
+decode_checked = tf.function(decode_image, [tf.TensorSpec([], tf.string)], autograph=False)
 
 
 def decode(file):
@@ -44,8 +44,8 @@ def exif(orientation, endian):
 @pytest.fixture
 def assert_agrees(tmp_path):
     def compare(file, tolerance=0):
-        (tmp_path / "picture").write_bytes(file)
-        want = load_picture(tmp_path / "picture")
+        (tmp_path / "image").write_bytes(file)
+        want = load_picture(tmp_path / "image")
         np.testing.assert_allclose(decode(file).numpy().astype(int), want.astype(int), 0, tolerance)
 
     return compare

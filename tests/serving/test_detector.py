@@ -17,20 +17,20 @@ def ask(served, files):
     return served.signatures["serving_default"](images=tf.constant(files, tf.string))
 
 
-def test_pictures_of_different_sizes_give_what_detect_finds(served, pictures, detections):
-    outputs = ask(served, [path.read_bytes() for path in pictures])
-    assert_same_detections(rows_of(pictures, outputs), detections)
+def test_images_of_different_sizes_give_what_detect_finds(served, images, detections):
+    outputs = ask(served, [path.read_bytes() for path in images])
+    assert_same_detections(rows_of(images, outputs), detections)
 
 
-def test_pixels_give_the_same(served, pictures, detections):
-    pixels = np.stack([load_picture(pictures[0])] * 2)
+def test_pixels_give_the_same(served, images, detections):
+    pixels = np.stack([load_picture(images[0])] * 2)
     outputs = served.signatures["serving_pixels"](images=pixels)
-    want = [row for row in detections if row[0] == str(pictures[0])]
-    assert_same_detections(rows_of([pictures[0]] * 2, outputs), want * 2)
+    want = [row for row in detections if row[0] == str(images[0])]
+    assert_same_detections(rows_of([images[0]] * 2, outputs), want * 2)
 
 
 @pytest.mark.parametrize("signature", ["serving_default", "serving_pixels"])
-def test_outputs_have_a_row_of_fixed_size_for_each_picture(served, signature):
+def test_outputs_have_a_row_of_fixed_size_for_each_image(served, signature):
     outputs = served.signatures[signature].structured_outputs
     assert {name: (x.dtype.name, x.shape.as_list()) for name, x in outputs.items()} == {
         "boxes": ("float32", [None, 16, 4]),
@@ -41,24 +41,24 @@ def test_outputs_have_a_row_of_fixed_size_for_each_picture(served, signature):
     }
 
 
-def test_padding_has_no_name(served, pictures):
-    outputs = ask(served, [path.read_bytes() for path in pictures])
+def test_padding_has_no_name(served, images):
+    outputs = ask(served, [path.read_bytes() for path in images])
     padding = np.arange(16) >= outputs["counts"].numpy()[:, None]
     assert padding.any()
     np.testing.assert_array_equal(outputs["labels"] == -1, padding)
     np.testing.assert_array_equal(outputs["names"] == b"", padding)
 
 
-def test_bad_file_is_named_by_its_row(served, pictures):
+def test_bad_file_is_named_by_its_row(served, images):
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"row 1 \(6 bytes\) is neither"):
-        ask(served, [pictures[0].read_bytes(), b"GIF89a"])
+        ask(served, [images[0].read_bytes(), b"GIF89a"])
 
 
 @pytest.mark.parametrize("count", [0, serving.MAX_BATCH + 1])
-def test_batch_past_the_limits(served, pictures, count):
-    message = f"limit of {serving.MAX_BATCH} pictures, but it holds {count}"
+def test_batch_past_the_limits(served, images, count):
+    message = f"limit of {serving.MAX_BATCH} images, but it holds {count}"
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        ask(served, [pictures[1].read_bytes()] * count)
+        ask(served, [images[1].read_bytes()] * count)
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         served.signatures["serving_pixels"](images=np.zeros((count, 1, 1, 3), np.uint8))
 
@@ -69,8 +69,8 @@ def test_pixels_past_the_limits(served, height, width):
         served.signatures["serving_pixels"](images=np.zeros((1, height, width, 3), np.uint8))
 
 
-def test_no_file_is_decoded_until_all_are_within_the_limits(served, pictures):
-    png = pictures[1].read_bytes()
+def test_no_file_is_decoded_until_all_are_within_the_limits(served, images):
+    png = images[1].read_bytes()
     cut_short, vast = png[:50], png[:16] + struct.pack(">II", 50000, 40000) + png[24:]
     with pytest.raises(tf.errors.InvalidArgumentError, match="row 9 is 50000 x 40000"):
         ask(served, [cut_short] * 9 + [vast])

@@ -62,9 +62,9 @@ def other_ops():
 
 
 @pytest.fixture(scope="module")
-def answers(portable, native, pictures, other_ops, tmp_path_factory):
+def answers(portable, native, images, other_ops, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
-    files = [{"images": np.array([path.read_bytes() for path in pictures], object)}]
+    files = [{"images": np.array([path.read_bytes() for path in images], object)}]
     # Export's own trial would optimise the whole graph, and the server tries it anyway.
     with mock.patch("detops.serving.exporting._answered_requests", return_value={}):
         layers = detops.export(other_ops, folder)
@@ -81,8 +81,8 @@ def answers(portable, native, pictures, other_ops, tmp_path_factory):
     return pickle.loads((folder / "exchange").read_bytes())
 
 
-def test_portable_detector_gives_the_native_detections(answers, pictures, detections):
-    assert_same_detections(rows_of(pictures, answers["portable"][0]), detections)
+def test_portable_detector_gives_the_native_detections(answers, images, detections):
+    assert_same_detections(rows_of(images, answers["portable"][0]), detections)
 
 
 def test_native_detector_needs_the_library(answers):

@@ -1,4 +1,4 @@
-"""Random changes to a picture that its boxes follow."""
+"""Random changes to an image that its boxes follow."""
 
 import math
 from dataclasses import dataclass
@@ -10,16 +10,16 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 @dataclass(frozen=True)
 class Augmentation:
-    """How much training pictures vary. A zero turns a change off.
+    """How much training images vary. A zero turns a change off.
 
     Attributes:
-        horizontal_flip: Mirror half of the pictures left to right.
-        vertical_flip: Mirror half of them top to bottom; for pictures with no natural up.
+        horizontal_flip: Mirror half of the images left to right.
+        vertical_flip: Mirror half of them top to bottom; for images with no natural up.
         zoom: Objects grow or shrink by a factor of up to `1 + zoom`.
-        shift: The view moves by up to this part of the picture, beyond what the zoom leaves free.
+        shift: The view moves by up to this part of the image, beyond what the zoom leaves free.
         min_visible: A box with less than this part of its area in view is dropped.
         brightness: Values are scaled by up to this part, up or down.
-        contrast: Likewise their distance from the picture's mean.
+        contrast: Likewise their distance from the image's mean.
         saturation: Likewise their distance from grey.
     """
 
@@ -40,7 +40,7 @@ class Augmentation:
     def reframe(
         self, pixels: np.ndarray, boxes: np.ndarray, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Zooms, shifts and flips. Boxes come and go as fractions of the picture.
+        """Zooms, shifts and flips. Boxes come and go as fractions of the image.
 
         Returns:
             The new view, the boxes that stay in it, and a mask of which those are.
@@ -71,7 +71,7 @@ class Augmentation:
 
 
 def _cut(pixels: np.ndarray, corner: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """The window of `size` at `corner`, both (x, y), with the mean colour outside the picture."""
+    """The window of `size` at `corner`, both (x, y), with the mean colour outside the image."""
     (left, top), (width, height) = corner, size
     inside = pixels[max(top, 0) : top + height, max(left, 0) : left + width]
     if inside.shape[:2] == (height, width):

@@ -7,7 +7,7 @@ from typing import Any
 
 from detops.data.folder import Folder
 from detops.data.names import parts_of, split_in
-from detops.data.pictures import Box
+from detops.data.images import Box
 from detops.data.problems import Kind, brief
 from detops.data.records import (
     Annotations,
@@ -118,10 +118,10 @@ def _records(folder: Folder, file: Path, document: _Entry, classes: dict[str, st
     for place, entry in enumerate(_entries(document, "images")):
         where = f"images[{place}]"
         if (key := _id(entry, "id", where)) in records:
-            raise ValueError(f"{where}: the id {key} belongs to two pictures")
+            raise ValueError(f"{where}: the id {key} belongs to two images")
         records[key] = Record(
             file,
-            _picture(folder, file, entry, where),
+            _image(folder, file, entry, where),
             [],
             stated_size(entry.get("width"), entry.get("height")),
             splits={split} if split else set(),
@@ -135,11 +135,11 @@ def _records(folder: Folder, file: Path, document: _Entry, classes: dict[str, st
     return list(records.values())
 
 
-def _picture(folder: Folder, file: Path, entry: _Entry, where: str) -> Path:
+def _image(folder: Folder, file: Path, entry: _Entry, where: str) -> Path:
     name = entry.get("file_name") or entry.get("coco_url")
     if not isinstance(name, str) or not (parts := parts_of(name.strip())):
         raise ValueError(f'{where}: "file_name" must name a file, but is {brief(name)}')
-    if found := folder.picture_index.find(name.strip(), file):
+    if found := folder.image_index.find(name.strip(), file):
         return found
     split = split_in([file.stem])
     return (folder.root / split if split else file.parent).joinpath(*parts)

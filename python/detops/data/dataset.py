@@ -1,4 +1,4 @@
-"""A dataset in memory: where its pictures are and what is in them."""
+"""A dataset in memory: where its images are and what is in them."""
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detops.data.pictures import load_picture
+from detops.data.images import load_picture
 from detops.data.problems import FileError, Kind, Problem, printable, refuse
 
 _DECODING_THREADS = 4
@@ -15,7 +15,7 @@ _DECODING_THREADS = 4
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One picture and its objects. Sizes and boxes are in pixels of the upright picture."""
+    """One image and its objects. Sizes and boxes are in pixels of the upright image."""
 
     path: Path
     width: int
@@ -28,7 +28,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Labelled pictures. `dataclasses.replace(dataset, samples=...)` makes a subset."""
+    """Labelled images. `dataclasses.replace(dataset, samples=...)` makes a subset."""
 
     samples: tuple[Sample, ...]
     class_names: tuple[str, ...]
@@ -45,7 +45,7 @@ class Dataset:
         """Counts, then up to `examples` problems of each kind (`None`: all of them)."""
         counts = self.class_counts()
         used = {name: count for name, count in counts.items() if count}
-        lines = [f"{self.format}: pictures {len(self.samples)}, boxes {sum(used.values())}"]
+        lines = [f"{self.format}: images {len(self.samples)}, boxes {sum(used.values())}"]
         if used:
             lines.append("classes: " + ", ".join(f"{name} {n}" for name, n in used.items()))
         if len(used) < len(counts):
@@ -59,17 +59,17 @@ class Dataset:
                     lines.append(f"  and {len(problems) - len(shown)} more")
         return "\n".join(map(printable, lines))
 
-    def picture_problems(self) -> list[Problem]:
-        """Decodes every picture, and returns what is wrong with those that fail."""
+    def image_problems(self) -> list[Problem]:
+        """Decodes every image, and returns what is wrong with those that fail."""
         with ThreadPoolExecutor(_DECODING_THREADS) as pool:
-            return [problem for problem in pool.map(_try_picture, self.samples) if problem]
+            return [problem for problem in pool.map(_try_image, self.samples) if problem]
 
     def require_pictures(self) -> None:
-        """Raises ValueError, naming the file, if a picture is missing or cannot be decoded."""
-        refuse(self.picture_problems())
+        """Raises ValueError, naming the file, if an image is missing or cannot be decoded."""
+        refuse(self.image_problems())
 
 
-def _try_picture(sample: Sample) -> Problem | None:
+def _try_image(sample: Sample) -> Problem | None:
     try:
         load_picture(sample.path, at_least=(1, 1))
     except FileError as error:

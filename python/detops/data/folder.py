@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bs4.dammit import EncodingDetector, UnicodeDammit
 
-from detops.data.names import FileIndex, is_picture, split_in
+from detops.data.names import FileIndex, is_image, split_in
 from detops.data.problems import Kind, Problem
 
 MAX_BYTES = {".json": 2 << 30, ".yaml": 1 << 20, ".yml": 1 << 20}
@@ -21,7 +21,7 @@ _MASK_FOLDERS = {"masks", "segmentationclass", "segmentationobject"}
 class Folder:
     """Everything at and around the path that the user named.
 
-    Annotations are taken from the path alone. Pictures and lists may also lie beside it, where
+    Annotations are taken from the path alone. Images and lists may also lie beside it, where
     it is a single file or a folder of annotations.
     """
 
@@ -36,12 +36,12 @@ class Folder:
             self.root = self.root.parent.parent
         self.problems: list[Problem] = []
         self.files = sorted(self._walk())
-        self.pictures = [
+        self.images = [
             file
             for file in self.files
-            if is_picture(file.name) and file.parent.name.lower() not in _MASK_FOLDERS
+            if is_image(file.name) and file.parent.name.lower() not in _MASK_FOLDERS
         ]
-        self.picture_index = FileIndex(self.pictures, self.root)
+        self.image_index = FileIndex(self.images, self.root)
 
     def annotation_files(self, suffix: str) -> list[Path]:
         files = [file for file in self.files if file.suffix.lower() == suffix]

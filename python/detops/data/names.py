@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from detops.data.pictures import PICTURE_SUFFIXES
+from detops.data.images import IMAGE_SUFFIXES
 
-_KNOWN_SUFFIXES = PICTURE_SUFFIXES | {".xml", ".txt"}
-_PICTURE_FOLDERS = {"images", "jpegimages"}
+_KNOWN_SUFFIXES = IMAGE_SUFFIXES | {".xml", ".txt"}
+_IMAGE_FOLDERS = {"images", "jpegimages"}
 _SPLIT = re.compile(
     r"(?<![a-z])(trainval|train(?:ing)?|val(?:id|idation)?|test(?:ing|-dev)?)(\d*)(?![a-z])"
 )
@@ -27,8 +27,8 @@ def parts_of(name: str) -> list[str]:
     return [part for part in re.split(r"[\\/]", name) if part not in ("", ".", "..")]
 
 
-def is_picture(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in PICTURE_SUFFIXES
+def is_image(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES
 
 
 def split_in(names: Iterable[str]) -> str | None:
@@ -61,7 +61,7 @@ class FileIndex:
         named = [fold(folder) for folder in reversed(folders)]
         near, role = self._folders(source.parent)
         if source.suffix.lower() == ".json":
-            # Only a hint: people cut one folder of pictures into train.json and val.json.
+            # Only a hint: people cut one folder of images into train.json and val.json.
             likely_role = _role_in([source.stem]) or role
         else:
             likely_role = role = _role_in(named) or role
@@ -69,14 +69,14 @@ class FileIndex:
         for path in self._by_stem.get(_stem(file), ()):
             found, found_role = self._folders(path.parent)
             if role and found_role and role != found_role:
-                continue  # Splits often number their pictures alike.
+                continue  # Splits often number their images alike.
             likeness = (
                 _shared_start(named, found[::-1]),
                 found_role == likely_role,
                 fold(path.name) == fold(file),
                 _shared_start(near, found),
                 len(set(near) & set(found)),
-                not _PICTURE_FOLDERS.isdisjoint(found),
+                not _IMAGE_FOLDERS.isdisjoint(found),
                 path.stem == os.path.splitext(file)[0],
                 path.name == file,
                 -len(found),

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from detops._images import resize_picture
+from detops._images import resize_image
 from detops.data.augmentation import Augmentation
 from detops.data.dataset import Dataset
-from detops.data.pictures import load_picture
+from detops.data.images import load_picture
 
 _SAME_COLORS = np.eye(4, 3, dtype=np.float32)
 _SEEDS = 2**63
@@ -28,9 +28,9 @@ def batches(
 
     Args:
         dataset: What `read` returned, or a subset of it.
-        image_size: `(height, width)` to which pictures are stretched.
-        batch_size: Pictures in a batch; the last one may have fewer.
-        augment: Whether, or how, to vary the pictures.
+        image_size: `(height, width)` to which images are stretched.
+        batch_size: Images in a batch; the last one may have fewer.
+        augment: Whether, or how, to vary the images.
         shuffle: Whether to shuffle them.
         seed: Makes every pass have the same order and augmentation. With None each pass draws
             its own, from NumPy's global generator, which `keras.utils.set_random_seed` sets.
@@ -39,7 +39,7 @@ def batches(
         Batches of `{"images": (batch, height, width, 3), "bounding_boxes": {"boxes":
         (batch, most, 4), "labels": (batch, most)}}`. Images are float32 from 0 to 255, boxes
         `(x1, y1, x2, y2)` in their pixels, and labels int32, padded with -1 up to the most
-        that any picture has.
+        that any image has.
     """
     if np.shape(image_size) != (2,) or not all(_is_count(side, 1) for side in image_size):
         raise ValueError(f"batches: `image_size` must be (height, width), but is {image_size!r}")
@@ -50,13 +50,13 @@ def batches(
     if not isinstance(augment, bool | Augmentation):
         raise TypeError(f"batches: `augment` must be a bool or an Augmentation, but is {augment!r}")
     if not (samples := dataset.samples):
-        raise ValueError("batches: `dataset` has no pictures")
+        raise ValueError("batches: `dataset` has no images")
     height, width = map(int, image_size)
     augmentation = Augmentation() if augment is True else augment
     most = max(int(np.sum(~sample.crowd)) for sample in samples) or 1
 
     def plan() -> np.ndarray:
-        """Returns a row for each picture in a pass: its index, and the seed of the pass."""
+        """Returns a row for each image in a pass: its index, and the seed of the pass."""
         own_seed = np.random.randint(_SEEDS) if seed is None else seed
         order = np.arange(len(samples))
         if shuffle:
@@ -68,7 +68,7 @@ def batches(
         boxes = sample.boxes[~sample.crowd] / np.tile([sample.width, sample.height], 2)
         labels = sample.labels[~sample.crowd]
         if augmentation:
-            # A generator to each picture, so that the threads' timing changes nothing.
+            # A generator to each image, so that the threads' timing changes nothing.
             random = np.random.default_rng([int(own_seed), 1 + int(index)])
             pixels = load_picture(sample.path, at_least=(2 * height, 2 * width))
             colors = augmentation.recolor(pixels, random)
@@ -86,7 +86,7 @@ def batches(
         pixels, colors, boxes, labels = tf.numpy_function(
             load, [index, own_seed], [tf.uint8, tf.float32, tf.float32, tf.int32], stateful=False
         )
-        image = resize_picture(tf.ensure_shape(pixels, (None, None, 3)), (height, width))
+        image = resize_image(tf.ensure_shape(pixels, (None, None, 3)), (height, width))
         if augmentation:
             image = tf.reshape(image, (-1, 3)) @ colors[:3] + colors[3]
         return {

@@ -11,8 +11,8 @@ class Kind(StrEnum):
     """Gravest first. The first three keep a dataset from being trained on."""
 
     BROKEN_FILE = "broken file"
-    MISSING_PICTURE = "missing picture"
-    BROKEN_PICTURE = "broken picture"
+    MISSING_IMAGE = "missing picture"
+    BROKEN_IMAGE = "broken picture"
     SKIPPED_FILE = "skipped file"
     DROPPED_BOX = "dropped box"
     MENDED_BOX = "mended box"

@@ -8,7 +8,7 @@ from detops.data import coco, voc, yolo
 from detops.data.dataset import Dataset
 from detops.data.folder import Folder
 from detops.data.names import role_of
-from detops.data.pictures import Box
+from detops.data.images import Box
 from detops.data.problems import Kind, printable, refuse
 from detops.data.records import Annotations, Record
 from detops.data.samples import make_sample
@@ -23,7 +23,7 @@ def read(
     class_names: Sequence[str] | None = None,
     strict: bool = True,
 ) -> Dataset:
-    """Reads a Pascal VOC, COCO or YOLO dataset. Pictures are measured, not yet decoded.
+    """Reads a Pascal VOC, COCO or YOLO dataset. Images are measured, not yet decoded.
 
     Args:
         path: The dataset's folder, or one annotation file, or a YOLO `data.yaml`.
@@ -104,7 +104,7 @@ def _resolve(folder: Folder, split: str, known: tuple[str, ...]) -> str:
 def _select(folder: Folder, records: list[Record], split: str) -> list[Record]:
     for record in records:
         if not record.splits:
-            folder.report(Kind.SKIPPED_FILE, record.picture, "it is in no split")
+            folder.report(Kind.SKIPPED_FILE, record.image, "it is in no split")
     return [record for record in records if split in record.splits]
 
 
@@ -117,13 +117,13 @@ def _known_classes(folder: Folder, names: Sequence[str], used: set[str]) -> tupl
 
 
 def _distinct(folder: Folder, records: list[Record]) -> list[Record]:
-    """One record to a picture. Splits may overlap, as long as they agree."""
+    """One record to an image. Splits may overlap, as long as they agree."""
     first: dict[Path, Record] = {}
     for record in records:
-        other = first.setdefault(record.picture, record)
+        other = first.setdefault(record.image, record)
         if other is record:
             continue
-        twice = f"{record.picture.name} is also annotated in {other.source}"
+        twice = f"{record.image.name} is also annotated in {other.source}"
         if _contents(other) != _contents(record):
             folder.report(Kind.BROKEN_FILE, record.source, f"{twice}, with other boxes")
         elif record.splits <= other.splits:
@@ -139,11 +139,11 @@ def _contents(record: Record) -> list[tuple[str, Box]]:
 def _report_unlabelled(folder: Folder, records: list[Record]) -> None:
     if not folder.path.is_dir():
         return
-    labelled = {record.picture for record in records}
-    homes = {picture.parent for picture in labelled}
-    for picture in folder.pictures:
-        if picture not in labelled and (picture.parent in homes or folder.path == folder.root):
-            folder.report(Kind.SKIPPED_FILE, picture, "the picture has no annotations")
+    labelled = {record.image for record in records}
+    homes = {image.parent for image in labelled}
+    for image in folder.images:
+        if image not in labelled and (image.parent in homes or folder.path == folder.root):
+            folder.report(Kind.SKIPPED_FILE, image, "the image has no annotations")
 
 
 def _report_twins(folder: Folder, names: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""What annotation files say, in one form for all formats, before pictures are consulted."""
+"""What annotation files say, in one form for all formats, before images are consulted."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from detops.data.pictures import Box
+from detops.data.images import Box
 from detops.data.problems import brief
 
 LARGEST_SIDE = 2**24  # float32 counts pixels exactly up to here
@@ -27,13 +27,13 @@ class Object(NamedTuple):
 
 @dataclass
 class Record:
-    """One picture's annotations."""
+    """One image's annotations."""
 
     source: Path
-    picture: Path  # where it was expected, if it is missing
+    image: Path  # where it was expected, if it is missing
     objects: list[Object]
     stated_size: tuple[int, int] | None = None  # (width, height)
-    relative: bool = False  # boxes are fractions of the picture's size
+    relative: bool = False  # boxes are fractions of the image's size
     splits: set[str] = field(default_factory=set)
 
 
@@ -76,7 +76,7 @@ def class_name(value: object, what: str) -> str:
 
 
 def stated_size(width: object, height: object) -> tuple[int, int] | None:
-    """The size that a file gives for a picture, if it is of any use."""
+    """The size that a file gives for an image, if it is of any use."""
     try:
         size = round(number(width, "width")), round(number(height, "height"))
     except ValueError:

@@ -1,4 +1,4 @@
-"""A record checked against its picture: the true size, and boxes that lie inside it."""
+"""A record checked against its image: the true size, and boxes that lie inside it."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -8,13 +8,13 @@ import numpy as np
 
 from detops.data.dataset import Sample
 from detops.data.folder import Folder
-from detops.data.pictures import Box, Header, read_header
+from detops.data.images import Box, Header, read_header
 from detops.data.problems import FileError, Kind
 from detops.data.records import LARGEST_SIDE, Object, Record
 
-# Parts of a picture's side by which a box may stick out...
+# Parts of an image's side by which a box may stick out...
 _ROUNDING = 1e-3  # ...and be clipped without a word,
-_SLACK = 0.02  # ...and still count as drawn on a picture of that size.
+_SLACK = 0.02  # ...and still count as drawn on an image of that size.
 
 _Size = tuple[int, int]
 _Report = Callable[[Kind, str], None]
@@ -26,7 +26,7 @@ def make_sample(folder: Folder, record: Record, labels: Mapping[str, int]) -> Sa
 
     objects = record.objects
     try:
-        header = read_header(record.picture)
+        header = read_header(record.image)
     except FileError as error:
         folder.problems.append(error.problem)
         size = (1, 1) if record.relative else record.stated_size or _extent(objects)
@@ -42,7 +42,7 @@ def make_sample(folder: Folder, record: Record, labels: Mapping[str, int]) -> Sa
         elif box := _mended(thing, size, report):
             kept.append(thing._replace(box=box))
     return Sample(
-        record.picture,
+        record.image,
         *size,
         boxes=np.array([thing.box for thing in kept], np.float32).reshape(-1, 4),
         labels=np.array([labels[thing.name] for thing in kept], np.int32),
@@ -52,8 +52,8 @@ def make_sample(folder: Folder, record: Record, labels: Mapping[str, int]) -> Sa
 
 
 def _placement(record: Record, header: Header, report: _Report) -> Callable[[Box], Box]:
-    """Works out what the boxes were drawn on, and returns their map onto the upright picture."""
-    name, stated, objects = record.picture.name, record.stated_size, record.objects
+    """Works out what the boxes were drawn on, and returns their map onto the upright image."""
+    name, stated, objects = record.image.name, record.stated_size, record.objects
     if not record.relative and _are_fractions(objects):
         raise ValueError(f"the boxes of {name} are fractions of its size, but must be in pixels")
     if stated and stated != header.size:
@@ -83,12 +83,12 @@ def _mended(thing: Object, size: _Size, report: _Report) -> Box | None:
     box = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
     if not (_spans(box[0], box[2]) and _spans(box[1], box[3])):
         outside = box[0] >= width or box[1] >= height or min(box[2:]) <= 0
-        tell(Kind.DROPPED_BOX, "lies outside the picture" if outside else "has no area")
+        tell(Kind.DROPPED_BOX, "lies outside the image" if outside else "has no area")
         return None
     if x1 > x2 or y1 > y2:
         tell(Kind.MENDED_BOX, "had its corners the wrong way round")
     if max(-left / width, -top / height, right / width - 1, bottom / height - 1) > _ROUNDING:
-        tell(Kind.MENDED_BOX, f"is clipped to the picture's {width}x{height}")
+        tell(Kind.MENDED_BOX, f"is clipped to the image's {width}x{height}")
     return box
 
 
@@ -102,7 +102,7 @@ def _scaled(box: Box, size: _Size) -> Box:
 
 
 def _extent(objects: list[Object]) -> _Size:
-    """The smallest picture that holds the boxes."""
+    """The smallest image that holds the boxes."""
     xs = [1, *(x for thing in objects for x in thing.box[0::2])]
     ys = [1, *(y for thing in objects for y in thing.box[1::2])]
     return math.ceil(min(max(xs), LARGEST_SIDE)), math.ceil(min(max(ys), LARGEST_SIDE))

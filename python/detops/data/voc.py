@@ -1,4 +1,4 @@
-"""Pascal VOC: one XML file to a picture."""
+"""Pascal VOC: one XML file to an image."""
 
 import math
 import os
@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from detops.data.folder import Folder
-from detops.data.names import is_picture, parts_of
+from detops.data.names import is_image, parts_of
 from detops.data.problems import Kind
 from detops.data.records import Annotations, Object, Record, class_name, flag, number, stated_size
 from detops.data.split_lists import assign_splits, find_lists
@@ -51,7 +51,7 @@ def _record(folder: Folder, file: Path, root: Element) -> Record:
         _object(element, f"object {place}", max(size) if size else math.inf)
         for place, element in enumerate(elements, 1)
     ]
-    return Record(file, _picture(folder, file, root), objects, size)
+    return Record(file, _image(folder, file, root), objects, size)
 
 
 def _object(element: Element, where: str, longest_side: float) -> Object:
@@ -69,14 +69,14 @@ def _object(element: Element, where: str, longest_side: float) -> Object:
     )
 
 
-def _picture(folder: Folder, file: Path, root: Element) -> Path:
+def _image(folder: Folder, file: Path, root: Element) -> Path:
     """The XML file's own name counts first: <filename> goes stale when files are renamed."""
     stated = (parts_of(root.findtext("{*}filename", "").strip()) or [""])[-1]
-    suffix = os.path.splitext(stated)[1] if is_picture(stated) else ".jpg"
-    own = file.stem if is_picture(file.stem) else file.stem + suffix
+    suffix = os.path.splitext(stated)[1] if is_image(stated) else ".jpg"
+    own = file.stem if is_image(file.stem) else file.stem + suffix
     for name in (own, stated):
-        if picture := folder.picture_index.find(name, file):
-            return picture
+        if image := folder.image_index.find(name, file):
+            return image
     return file.with_name(own)
 
 

@@ -1,10 +1,10 @@
-"""YOLO: one text file to a picture, with rows of `class centre_x centre_y width height`."""
+"""YOLO: one text file to an image, with rows of `class centre_x centre_y width height`."""
 
 import re
 from pathlib import Path
 
 from detops.data.folder import Folder
-from detops.data.names import FileIndex, fold, is_picture, parts_of
+from detops.data.names import FileIndex, fold, is_image, parts_of
 from detops.data.problems import Kind, brief
 from detops.data.records import Annotations, Object, Record, bounds, number
 from detops.data.split_lists import assign_splits, find_lists
@@ -13,7 +13,7 @@ from detops.data.yolo_settings import Settings, names_classes, read_settings
 NAME = "YOLO"
 
 _LABEL_FOLDER = re.compile(r"labels|obj_\w+_data", re.IGNORECASE)
-_LARGEST_FRACTION = 1.5  # A box may stick out of its picture, but larger numbers are pixels.
+_LARGEST_FRACTION = 1.5  # A box may stick out of its image, but larger numbers are pixels.
 
 
 def find(folder: Folder) -> list[Path]:
@@ -22,10 +22,10 @@ def find(folder: Folder) -> list[Path]:
         file
         for file in files
         if file == folder.path
-        or file.name in folder.picture_index
+        or file.name in folder.image_index
         or any(map(_LABEL_FOLDER.fullmatch, file.parent.parts[len(folder.root.parts) :]))
     ]
-    if not labels:  # Without pictures, labels are still known by the class names beside them.
+    if not labels:  # Without images, labels are still known by the class names beside them.
         homes = {file.parent for file in folder.files if names_classes(file)}
         labels = [file for file in files if file.parent in homes]
     lists = find_lists(folder)
@@ -37,14 +37,14 @@ def parse(folder: Folder, files: list[Path]) -> Annotations:
     records, labelled = [], set()
     for file in files:
         with folder.reading(file):
-            name = file.stem if is_picture(file.stem) else file.name
-            picture = folder.picture_index.find(name, file)
-            labelled.add(picture)
+            name = file.stem if is_image(file.stem) else file.name
+            image = folder.image_index.find(name, file)
+            labelled.add(image)
             objects = [
                 _object(folder, file, line, f"line {place}", settings)
                 for place, line in folder.lines(file)
             ]
-            records.append(Record(file, picture or _expected(folder, file), objects, relative=True))
+            records.append(Record(file, image or _expected(folder, file), objects, relative=True))
     if folder.path not in files:
         records += _backgrounds(folder, labelled)
     _assign_splits(folder, records, settings)
@@ -70,7 +70,7 @@ def _object(folder: Folder, file: Path, line: str, where: str, settings: Setting
         )
     values = [number(value, f"{where}: a coordinate") for value in rest]
     if abs(largest := max(values, key=abs)) > _LARGEST_FRACTION:
-        raise ValueError(f"{where}: {largest:g} is no fraction of the picture's size, from 0 to 1")
+        raise ValueError(f"{where}: {largest:g} is no fraction of the image's size, from 0 to 1")
     name = _class_of(label, where, settings.class_names)
     if len(values) > 4:
         return Object(name, bounds(values), where)
@@ -95,12 +95,12 @@ def _expected(folder: Folder, file: Path) -> Path:
 
 
 def _backgrounds(folder: Folder, labelled: set[Path | None]) -> list[Record]:
-    """By YOLO's convention, a picture among labelled ones that has no file has no objects."""
-    homes = {picture.parent for picture in labelled if picture}
-    bare = [path for path in folder.pictures if path.parent in homes and path not in labelled]
-    for picture in bare:
-        folder.report(Kind.ASSUMPTION, picture, "it has no label file, so it shows no objects")
-    return [Record(picture, picture, [], relative=True) for picture in bare]
+    """By YOLO's convention, an image among labelled ones that has no file has no objects."""
+    homes = {image.parent for image in labelled if image}
+    bare = [path for path in folder.images if path.parent in homes and path not in labelled]
+    for image in bare:
+        folder.report(Kind.ASSUMPTION, image, "it has no label file, so it shows no objects")
+    return [Record(image, image, [], relative=True) for image in bare]
 
 
 def _assign_splits(folder: Folder, records: list[Record], settings: Settings) -> None:
@@ -110,7 +110,7 @@ def _assign_splits(folder: Folder, records: list[Record], settings: Settings) ->
     for split, place in settings.splits:
         if not place.lower().endswith(".txt"):
             for record in records:
-                if _is_within(record.picture.parent.parts[len(folder.root.parts) :], place):
+                if _is_within(record.image.parent.parts[len(folder.root.parts) :], place):
                     record.splits.add(split)
             continue
         with folder.reading(folder.path):

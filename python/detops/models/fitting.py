@@ -20,16 +20,16 @@ GRID = 16
 def fit_image_size(dataset: "Dataset") -> tuple[int, int]:
     """Returns the smallest `(height, width)` at which the small objects can still be found.
 
-    It has the pictures' median shape, in multiples of 16. Its area lies between 256 and 640
-    pixels squared, and pictures are enlarged only where their objects need it.
+    It has the images' median shape, in multiples of 16. Its area lies between 256 and 640
+    pixels squared, and images are enlarged only where their objects need it.
     """
     shapes, weights = _relative_shapes(dataset)
     sides = np.sqrt(shapes.prod(axis=1))
     small = sides[_quantile_rows(sides, weights, np.array(SMALL_SHARE))]
-    pictures = np.array([(sample.height, sample.width) for sample in dataset.samples], float)
-    own_side = np.median(np.sqrt(pictures.prod(axis=1)))
+    images = np.array([(sample.height, sample.width) for sample in dataset.samples], float)
+    own_side = np.median(np.sqrt(images.prod(axis=1)))
     side = np.clip(SMALL_SIDE / small, min(SMALLEST_INPUT, own_side), LARGEST_INPUT)
-    stretch = math.sqrt(np.median(pictures[:, 1] / pictures[:, 0]))
+    stretch = math.sqrt(np.median(images[:, 1] / images[:, 0]))
     height, width = (
         GRID * max(2, round(side * factor / GRID)) for factor in (1 / stretch, stretch)
     )
@@ -57,7 +57,7 @@ def fit_anchor_sizes(
 
 
 def _relative_shapes(dataset: "Dataset") -> tuple[np.ndarray, np.ndarray]:
-    """Returns each box's `(height, width)` as a share of its picture's, and its weight.
+    """Returns each box's `(height, width)` as a share of its image's, and its weight.
 
     Every class weighs the same, as it does in mAP, however few boxes it has.
     """
@@ -69,7 +69,7 @@ def _relative_shapes(dataset: "Dataset") -> tuple[np.ndarray, np.ndarray]:
         shapes += zip((y2 - y1) / sample.height, (x2 - x1) / sample.width, strict=True)
         labels += list(np.asarray(sample.labels)[single])
     if not labels:
-        raise ValueError(f"The dataset's {len(dataset.samples)} pictures have no boxes to learn.")
+        raise ValueError(f"The dataset's {len(dataset.samples)} images have no boxes to learn.")
     return np.array(shapes, float), 1 / np.bincount(labels)[labels]
 
 

@@ -20,13 +20,13 @@ def checked_files(files: tf.Tensor) -> tf.Tensor:
     return after([limits.check_sizes(sizes)], files)
 
 
-def decode_picture(file: tf.Tensor) -> tf.Tensor:
+def decode_image(file: tf.Tensor) -> tf.Tensor:
     """One of `checked_files` as upright uint8 RGB, `(height, width, 3)`."""
 
     def from_jpeg() -> tf.Tensor:
         # The default transform is a faster, rougher one than Pillow's.
-        picture = tf.io.decode_jpeg(file, channels=3, dct_method="INTEGER_ACCURATE")
-        return _upright(picture, jpeg_orientation(file))
+        image = tf.io.decode_jpeg(file, channels=3, dct_method="INTEGER_ACCURATE")
+        return _upright(image, jpeg_orientation(file))
 
     def from_png() -> tf.Tensor:
         return _upright(tf.io.decode_png(file, channels=3), png_orientation(file))
@@ -55,10 +55,10 @@ def _claimed_size(file: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
     )
 
 
-def _upright(picture: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+def _upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
     def turn() -> tf.Tensor:
-        turned = tf.cond(orientation > 4, lambda: tf.transpose(picture, [1, 0, 2]), lambda: picture)
+        turned = tf.cond(orientation > 4, lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
         flips = orientation == [[3, 4, 7, 8], [2, 3, 6, 7]]  # of the rows, of the columns
         return tf.reverse(turned, tf.where(tf.reduce_any(flips, 1))[:, 0])
 
-    return tf.cond((orientation >= 2) & (orientation <= 8), turn, lambda: picture)
+    return tf.cond((orientation >= 2) & (orientation <= 8), turn, lambda: image)

@@ -1,4 +1,4 @@
-"""A detector's signatures: pictures of any size in, detections in their pixels out."""
+"""A detector's signatures: images of any size in, detections in their pixels out."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from detops._images import resize_picture
+from detops._images import resize_image
 from detops.arguments.assertions import after
 from detops.models import Detector
 from detops.serving import limits
-from detops.serving.decoding import checked_files, decode_picture
+from detops.serving.decoding import checked_files, decode_image
 from detops.serving.warmup import Signature
 
 
@@ -32,12 +32,12 @@ def detector_signatures(detector: Detector) -> dict[str, Signature]:
             "names": tf.gather(names, found["labels"] + 1),
         }
 
-    def detect_each(items: tf.Tensor, to_picture: Callable[..., tf.Tensor]) -> dict[str, tf.Tensor]:
+    def detect_each(items: tf.Tensor, to_image: Callable[..., tf.Tensor]) -> dict[str, tf.Tensor]:
         def prepare(item: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            picture = to_picture(item)
-            return resize_picture(picture, size), tf.shape(picture)[:2]
+            image = to_image(item)
+            return resize_image(image, size), tf.shape(image)[:2]
 
-        # Each turn of the loop holds a picture at its full size.
+        # Each turn of the loop holds an image at its full size.
         resized, sizes = tf.map_fn(
             prepare,
             items,
@@ -47,7 +47,7 @@ def detector_signatures(detector: Detector) -> dict[str, Signature]:
         return detect(resized, sizes)
 
     def from_files(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return detect_each(checked_files(images), decode_picture)
+        return detect_each(checked_files(images), decode_image)
 
     def from_pixels(images: tf.Tensor) -> dict[str, tf.Tensor]:
         shape = tf.shape(after([limits.check_count(images)], images), tf.int64)

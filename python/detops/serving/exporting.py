@@ -34,7 +34,7 @@ def export(
 ) -> Path:
     """Writes `model` as the next version under `path`, for TensorFlow Serving.
 
-    A detector takes encoded pictures through `serving_default` and uint8 ones through
+    A detector takes encoded images through `serving_default` and uint8 ones through
     `serving_pixels`. Any other model takes and gives its own tensors, by name. The version appears
     all at once, and only after it has been loaded again and has answered its warm-up requests.
 

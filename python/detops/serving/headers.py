@@ -1,4 +1,4 @@
-"""Reading a picture's header inside the graph. Whatever lies past the file's end reads as zeros."""
+"""Reading an image's header inside the graph. Whatever lies past the file's end reads as zeros."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from detops.training.prediction import Found, Predictor
 
 
 def evaluate(model: Detector | Predictor, dataset: Dataset) -> dict[str, Any]:
-    """Scores a detector by COCO's rules, in the pixels of the original pictures.
+    """Scores a detector by COCO's rules, in the pixels of the original images.
 
     A crowd or difficult object need not be found, and finding it does no harm.
 
@@ -30,9 +30,9 @@ def evaluate(model: Detector | Predictor, dataset: Dataset) -> dict[str, Any]:
 
 
 def score(detections: Iterable[Found], dataset: Dataset) -> dict[str, Any]:
-    """Does what `evaluate` does, given the detections in each of the dataset's pictures."""
+    """Does what `evaluate` does, given the detections in each of the dataset's images."""
     if not dataset.samples:
-        raise ValueError("`dataset` has no pictures to score.")
+        raise ValueError("`dataset` has no images to score.")
     truths, guesses = [], []
     for image, (sample, found) in enumerate(zip(dataset.samples, detections, strict=True)):
         for box, label, crowd, difficult in zip(

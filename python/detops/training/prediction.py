@@ -1,4 +1,4 @@
-"""A saved detector, run on pictures of any size."""
+"""A saved detector, run on images of any size."""
 
 import itertools
 import os
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from detops._images import resize_picture
+from detops._images import resize_image
 from detops.data import load_picture
 from detops.models import Detector
 from detops.models.files import find_model, load_model
@@ -18,7 +18,7 @@ BATCH_SIZE = 8
 
 
 class Found(NamedTuple):
-    """One picture's detections, best first: `(n, 4)` boxes in its pixels, scores and labels."""
+    """One image's detections, best first: `(n, 4)` boxes in its pixels, scores and labels."""
 
     boxes: np.ndarray
     scores: np.ndarray
@@ -29,33 +29,33 @@ class Found(NamedTuple):
 
 
 class Predictor:
-    """Runs a detector on pictures as they are, and scales the boxes back."""
+    """Runs a detector on images as they are, and scales the boxes back."""
 
     def __init__(self, model: Detector) -> None:
         self.model = model
         images = tf.TensorSpec([None, *model.image_size, 3])
         self._detect = tf.function(model.detect, input_signature=[images], autograph=False)
 
-    def __call__(self, pictures: Iterable[np.ndarray | str | os.PathLike[str]]) -> Iterator[Found]:
-        """Yields the detections in each picture: a file, or an RGB array from 0 to 255."""
-        if isinstance(pictures, str | os.PathLike):
-            raise TypeError(f"`pictures` must be a list, but it is one path: {pictures}.")
-        prepared = map(self._prepare, pictures)
+    def __call__(self, images: Iterable[np.ndarray | str | os.PathLike[str]]) -> Iterator[Found]:
+        """Yields the detections in each image: a file, or an RGB array from 0 to 255."""
+        if isinstance(images, str | os.PathLike):
+            raise TypeError(f"`images` must be a list, but it is one path: {images}.")
+        prepared = map(self._prepare, images)
         while batch := list(itertools.islice(prepared, BATCH_SIZE)):
-            images, scales = zip(*batch, strict=True)
-            found = {name: rows.numpy() for name, rows in self._detect(tf.stack(images)).items()}
+            resized, scales = zip(*batch, strict=True)
+            found = {name: rows.numpy() for name, rows in self._detect(tf.stack(resized)).items()}
             for row, (scale, count) in enumerate(zip(scales, found["counts"], strict=True)):
                 boxes, scores, labels = (found[name][row, :count] for name in Found._fields)
                 yield Found(boxes * scale, scores, labels)
 
     def _prepare(
-        self, picture: np.ndarray | str | os.PathLike[str]
+        self, image: np.ndarray | str | os.PathLike[str]
     ) -> tuple[tf.Tensor, np.ndarray]:
-        pixels = load_picture(picture) if isinstance(picture, str | os.PathLike) else picture
+        pixels = load_picture(image) if isinstance(image, str | os.PathLike) else image
         if len(pixels.shape) != 3 or pixels.shape[2] != 3 or 0 in pixels.shape:
-            raise ValueError(f"A picture must be (height, width, 3), but it is {pixels.shape}.")
+            raise ValueError(f"An image must be (height, width, 3), but it is {pixels.shape}.")
         scale_y, scale_x = np.divide(pixels.shape[:2], self.model.image_size)
-        return resize_picture(pixels, self.model.image_size), np.tile([scale_x, scale_y], 2)
+        return resize_image(pixels, self.model.image_size), np.tile([scale_x, scale_y], 2)
 
 
 def load_detector(path: str | os.PathLike[str]) -> Detector:

@@ -8,8 +8,8 @@ import keras
 from detops.arguments import integer, number
 from detops.data import Augmentation
 
-# Fine-tuning needs about this many pictures shown, however few of them are different.
-PICTURES_TO_SHOW = 3500
+# Fine-tuning needs about this many images shown, however few of them are different.
+IMAGES_TO_SHOW = 3500
 FEWEST_EPOCHS, MOST_EPOCHS = 12, 100
 WARM_UP_SHARE, LONGEST_WARM_UP = 0.06, 500
 
@@ -19,11 +19,11 @@ class Recipe:
     """The settings of a training run: Adam, with a warm-up and then a cosine decay to zero.
 
     Attributes:
-        epochs: Passes over the dataset. None takes enough to show 3,500 pictures, from 12 to 100.
-        batch_size: Pictures in a step, over all devices together.
+        epochs: Passes over the dataset. None takes enough to show 3,500 images, from 12 to 100.
+        batch_size: Images in a step, over all devices together.
         learning_rate: The rate at the end of the warm-up.
-        augmentation: How the pictures vary, or None.
-        seed: Decides the initial weights, the order of the pictures and their augmentation.
+        augmentation: How the images vary, or None.
+        seed: Decides the initial weights, the order of the images and their augmentation.
     """
 
     epochs: int | None = None
@@ -44,8 +44,8 @@ class Recipe:
             )
         integer("seed", self.seed, minimum=0)
 
-    def epochs_for(self, pictures: int) -> int:
-        enough = math.ceil(PICTURES_TO_SHOW / pictures)
+    def epochs_for(self, images: int) -> int:
+        enough = math.ceil(IMAGES_TO_SHOW / images)
         return self.epochs or min(max(enough, FEWEST_EPOCHS), MOST_EPOCHS)
 
     def optimizer(self, steps: int) -> keras.optimizers.Optimizer:

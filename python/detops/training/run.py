@@ -42,10 +42,10 @@ def train(
     Args:
         make_model: Makes the untrained model from `dataset`, such as `SSD.for_dataset`. It is
             called in the strategy's scope, after Keras's random seed has been set.
-        dataset: The pictures to learn from.
+        dataset: The images to learn from.
         out: The run's folder. Of several workers, only the chief uses it.
         recipe: The settings; None takes the defaults.
-        validation: Pictures to report mAP on, four times in the run. They never affect the model.
+        validation: Images to report mAP on, four times in the run. They never affect the model.
         overwrite: Replace a finished model, or an unfinished run with other settings.
         strategy: None takes the workers in `TF_CONFIG` if it is set, or else all GPUs.
         report: Receives each line of progress.
@@ -56,14 +56,14 @@ def train(
     folder = RunFolder(out, overwrite)
     folder.check()
     if not dataset.samples:
-        raise ValueError("`dataset` has no pictures to train on.")
+        raise ValueError("`dataset` has no images to train on.")
     dataset.require_pictures()
     if validation is not None:
         validation.require_pictures()
 
     run = _Run(make_model, dataset, recipe or Recipe(), strategy or cluster.default_strategy())
-    for pictures in filter(None, (dataset, validation)):
-        check_classes(run.model, pictures)
+    for images in filter(None, (dataset, validation)):
+        check_classes(run.model, images)
     with folder.claimed() if run.chief else contextlib.nullcontext():
         try:
             return run.complete(folder, validation, report)
@@ -103,7 +103,7 @@ class _Run:
     ) -> Detector:
         height, width = self.model.image_size
         report(
-            f"training {type(self.model).__name__} on {len(self.dataset.samples)} pictures at "
+            f"training {type(self.model).__name__} on {len(self.dataset.samples)} images at "
             f"{width}x{height}: {self.epochs} epochs of {self.steps_per_epoch} steps"
         )
         first_epoch, steps_done = divmod(self._resume(folder), self.steps_per_epoch)
@@ -192,7 +192,7 @@ class _Run:
         layout = ((tuple(weight.shape), weight.trainable) for weight in self.model.weights)
         return {
             "model": type(self.model).__name__,
-            "dataset": f"{len(self.dataset.samples)} pictures ({_digest(samples)})",
+            "dataset": f"{len(self.dataset.samples)} images ({_digest(samples)})",
             **dataclasses.asdict(dataclasses.replace(self.recipe, epochs=self.epochs)),
             **{name: getattr(self.model, name) for name in self.model.OPTIONS},
             "weights": f"{self.model.count_params():,} numbers ({_digest(layout)})",

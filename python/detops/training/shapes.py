@@ -16,7 +16,7 @@ MOST_SHAPES = 4
 def write_shapes(
     folder: Path, counts: Mapping[str, int], size: tuple[int, int] = (240, 320), seed: int = 0
 ) -> None:
-    """Writes a COCO dataset with `counts[split]` pictures of `size` = (height, width) in each."""
+    """Writes a COCO dataset with `counts[split]` images of `size` = (height, width) in each."""
     random = np.random.default_rng(seed)
     categories = [{"id": number, "name": name} for number, name in enumerate(OUTLINES, 1)]
     (folder / "annotations").mkdir(parents=True, exist_ok=True)
@@ -25,9 +25,9 @@ def write_shapes(
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
         for number in range(1, count + 1):
-            picture, objects = _scene(size, random)
+            image, objects = _scene(size, random)
             name = f"{split}-{number:04}.jpg"
-            picture.save(folder / split / name, quality=90)
+            image.save(folder / split / name, quality=90)
             images.append({"id": number, "file_name": name, "height": size[0], "width": size[1]})
             for entry in objects:
                 annotations.append({"id": len(annotations) + 1, "image_id": number, **entry})
@@ -39,8 +39,8 @@ def _scene(
     size: tuple[int, int], random: np.random.Generator
 ) -> tuple[Image.Image, list[dict[str, Any]]]:
     clouds = random.integers(20, 120, (4, 5, 3), np.uint8)
-    picture = Image.fromarray(clouds).resize(size[::-1], Image.Resampling.BICUBIC)
-    canvas = ImageDraw.Draw(picture)
+    image = Image.fromarray(clouds).resize(size[::-1], Image.Resampling.BICUBIC)
+    canvas = ImageDraw.Draw(image)
     placed: list[tuple[np.ndarray, float]] = []
     objects = []
     for _ in range(MOST_SHAPES):
@@ -58,4 +58,4 @@ def _scene(
         canvas.polygon(corners.ravel().tolist(), fill=tuple(color.tolist()))
         box = np.concatenate([corners.min(axis=0), np.ptp(corners, axis=0)])
         objects.append({"category_id": label + 1, "bbox": box.round(1).tolist()})
-    return picture, objects
+    return image, objects

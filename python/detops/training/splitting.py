@@ -1,4 +1,4 @@
-"""Which of a dataset's pictures a run learns from, and which it is judged on."""
+"""Which of a dataset's images a run learns from, and which it is judged on."""
 
 import dataclasses
 import os
@@ -12,7 +12,7 @@ from detops.data.problems import printable
 from detops.training.progress import to_stderr
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 500
-# With fewer pictures than this, none can be spared.
+# With fewer images than this, none can be spared.
 FEWEST_TO_DIVIDE = 20
 
 
@@ -23,7 +23,7 @@ def read_for_training(
     *,
     report: Callable[[str], None] = to_stderr,
 ) -> tuple[Dataset, Dataset | None]:
-    """Reads the pictures to train on and those to validate on.
+    """Reads the images to train on and those to validate on.
 
     A test split is chosen only if there is no other.
 
@@ -31,7 +31,7 @@ def read_for_training(
         path: As for `detops.data.read`.
         split: What to train on. None takes `train` or `trainval`, or all if there are no splits.
         validation_split: None takes `val`. If there is none, and `split` is None too, a tenth of
-            the pictures is held out.
+            the images is held out.
         report: Receives the choices made, and the datasets' summaries.
     """
     known = splits(path)
@@ -48,11 +48,11 @@ def read_for_training(
         report(f"{printable(validation_split)}: {validation.summary()}")
         trained_on = {sample.path for sample in dataset.samples}
         if shared := sum(sample.path in trained_on for sample in validation.samples):
-            report(f"{shared} validation pictures are also trained on, so their mAP will flatter")
+            report(f"{shared} validation images are also trained on, so their mAP will flatter")
         return dataset, validation
     if split is None and len(dataset.samples) >= FEWEST_TO_DIVIDE:
         dataset, validation = _hold_out(dataset)
-        report(f"holding out {len(validation.samples)} pictures for validation")
+        report(f"holding out {len(validation.samples)} images for validation")
         return dataset, validation
     report("there is no validation split, so no mAP will be shown")
     return dataset, None

@@ -1,4 +1,4 @@
-"""Picture files: their size, their EXIF orientation and their pixels."""
+"""Image files: their size, their EXIF orientation and their pixels."""
 
 import os
 import struct
@@ -12,9 +12,9 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from detops.data.problems import FileError, Kind, Problem
 
-MAX_PICTURE_BYTES = 512 << 20
-MAX_PICTURE_PIXELS = 80_000_000
-PICTURE_SUFFIXES = frozenset(
+MAX_IMAGE_BYTES = 512 << 20
+MAX_IMAGE_PIXELS = 80_000_000
+IMAGE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 )
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")
@@ -24,7 +24,7 @@ Box = tuple[float, float, float, float]
 
 @dataclass(frozen=True)
 class Header:
-    """A picture's size as stored, and the steps, in this order, that make it upright."""
+    """An image's size as stored, and the steps, in this order, that make it upright."""
 
     stored_size: tuple[int, int]  # (width, height)
     mirror_x: bool
@@ -60,7 +60,7 @@ def read_header(path: Path) -> Header:
 def load_picture(
     path: str | os.PathLike[str], *, at_least: tuple[int, int] | None = None
 ) -> np.ndarray:
-    """Decodes a picture, whatever its extension says, and applies its EXIF orientation.
+    """Decodes an image, whatever its extension says, and applies its EXIF orientation.
 
     Args:
         path: A JPEG, PNG, BMP, GIF, TIFF or WebP file. Transparency is ignored.
@@ -94,7 +94,7 @@ def _orientation(image: Image.Image) -> object:
     if image.format == "TIFF":  # Pillow turns these by itself.
         return None
     try:
-        # The base class's method, since PNG's own would decode the whole picture.
+        # The base class's method, since PNG's own would decode the whole image.
         return Image.Image.getexif(image).get(ExifTags.Base.Orientation)
     except (SyntaxError, struct.error):  # Viewers ignore damaged EXIF data too.
         return None
@@ -113,22 +113,22 @@ def _rgb(image: Image.Image) -> np.ndarray:
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     if not os.path.isfile(path):
-        raise FileError(Problem(Kind.MISSING_PICTURE, path, "the picture is missing"))
+        raise FileError(Problem(Kind.MISSING_IMAGE, path, "the image is missing"))
     try:
-        if (size := path.stat().st_size) > MAX_PICTURE_BYTES:
-            raise ValueError(f"its {size:,} bytes are past the limit of {MAX_PICTURE_BYTES:,}")
+        if (size := path.stat().st_size) > MAX_IMAGE_BYTES:
+            raise ValueError(f"its {size:,} bytes are past the limit of {MAX_IMAGE_BYTES:,}")
         with Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PICTURE_PIXELS:
+            if image.width * image.height > MAX_IMAGE_PIXELS:
                 raise Image.DecompressionBombError
             yield image
     except Exception as error:  # Pillow's decoders raise many types on a damaged file.
-        cause = f"the picture cannot be decoded: {_explain(error)}"
-        raise FileError(Problem(Kind.BROKEN_PICTURE, path, cause)) from error
+        cause = f"the image cannot be decoded: {_explain(error)}"
+        raise FileError(Problem(Kind.BROKEN_IMAGE, path, cause)) from error
 
 
 def _explain(error: Exception) -> str:
     if isinstance(error, UnidentifiedImageError):
         return f"it is none of {', '.join(_FORMATS)}"
     if isinstance(error, Image.DecompressionBombError):
-        return f"it is past the limit of {MAX_PICTURE_PIXELS:,} pixels"
+        return f"it is past the limit of {MAX_IMAGE_PIXELS:,} pixels"
     return str(error) or type(error).__name__

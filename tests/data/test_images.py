@@ -3,8 +3,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from detops import data
-from detops.data.pictures import read_header
-from tests.data.writers import CAT, encoded, picture, voc, write
+from detops.data.images import read_header
+from tests.data.writers import CAT, encoded, image, voc, write
 
 NOISE = np.random.default_rng(0).integers(0, 256, (16, 24, 3), np.uint8)
 ORANGE = (250, 120, 10)
@@ -36,7 +36,7 @@ def load(root, content, **options):
     ],
     ids=lambda value: "",
 )
-def test_any_kind_of_picture_becomes_rgb(tmp_path, content, color):
+def test_any_kind_of_image_becomes_rgb(tmp_path, content, color):
     pixels = load(tmp_path, content)
     assert (pixels.shape, pixels.dtype) == ((16, 24, 3), np.uint8)
     np.testing.assert_allclose(pixels, np.broadcast_to(color, pixels.shape), atol=2)  # JPEG's loss
@@ -53,7 +53,7 @@ def test_orientation_agrees_with_pillow(tmp_path, format, orientation):
 
 
 def test_a_large_jpeg_is_decoded_no_smaller_than_asked(tmp_path):
-    pixels = load(tmp_path, picture((320, 80), orientation=6), at_least=(80, 10))
+    pixels = load(tmp_path, image((320, 80), orientation=6), at_least=(80, 10))
     assert pixels.shape == (80, 20, 3)
 
 
@@ -68,7 +68,7 @@ def test_a_large_jpeg_is_decoded_no_smaller_than_asked(tmp_path):
     ],
     ids=["empty", "a page", "half a JPEG", "half a PNG", "floats"],
 )
-def test_a_broken_picture_is_found_before_training(tmp_path, content, cause):
+def test_a_broken_image_is_found_before_training(tmp_path, content, cause):
     dataset = data.read(write(tmp_path, {"a.jpg": content, "a.xml": voc(CAT)}))
-    with pytest.raises(ValueError, match=rf"a\.jpg: the picture cannot be decoded: .*{cause}"):
+    with pytest.raises(ValueError, match=rf"a\.jpg: the image cannot be decoded: .*{cause}"):
         dataset.require_pictures()
