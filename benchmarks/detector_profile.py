@@ -23,7 +23,6 @@ from detops.data import batches, read
 
 STEPS, WARM_UP_STEPS = 8, 2
 CONVOLUTIONS = "convolutions"
-MOST_SHARE = 0.1  # For any part but the convolutions.
 LEAST_SHARE = 0.001  # Smaller parts show only in the total, unless they are native ops.
 
 
@@ -74,9 +73,8 @@ def profile_table(title: str, ops: Iterable[Op]) -> str:
         share = types.total() / total
         if share < LEAST_SHARE and not part.startswith("Detops"):
             continue
-        remark = ", too much" if share > MOST_SHARE and part != CONVOLUTIONS else ""
         chief = ", ".join(f"{name} {time / total:.1%}" for name, time in types.most_common(3))
-        lines.append([part, format_time(types.total()), f"{share:.1%}{remark}", chief])
+        lines.append([part, format_time(types.total()), f"{share:.1%}", chief])
     lines.append(["all", format_time(total), "100%", ""])
     return markdown_table([title, "ms", "Share", "Chiefly"], lines)
 

@@ -17,14 +17,12 @@ class Row:
 
     task: str
     title: str
-    target: float
     ours: dict[str, float] = field(default_factory=dict)
     peers: dict[str, float] = field(default_factory=dict)
     errors: dict[str, float] = field(default_factory=dict)  # From `check_agreement`.
     kernels: dict[str, dict[str, float]] = field(default_factory=dict)  # Times, if profiled.
     memory: dict[str, float] = field(default_factory=dict)  # In MiB, if measured.
     dtypes: dict[str, str] = field(default_factory=dict)  # Of the activations.
-    goal: float | None = None
     variation: str = ""
     method: str = ""
     note: str = ""
@@ -50,12 +48,10 @@ class Row:
         figures, unit = (self.memory, "MiB") if self.memory else (self.ours | self.peers, "ms")
         return ", ".join(f"{name} {format_time(x)} {unit}" for name, x in figures.items())
 
-    def verdict(self) -> list[str]:
-        """The last cells of a table's row: the ratio, the target, and the goal if there is one."""
-        ratio, bars = self.ratio, [self.target, *filter(None, [self.goal])]
-        if ratio is None:
-            return ["failed" if self.failure else BLANK, *(f"{bar:g}x" for bar in bars)]
-        return [f"{ratio:.2f}x", *(f"{bar:g}x{'' if ratio >= bar else ', missed'}" for bar in bars)]
+    def ratio_cell(self) -> str:
+        if self.ratio is None:
+            return "failed" if self.failure else BLANK
+        return f"{self.ratio:.2f}x"
 
 
 def format_time(milliseconds: float | None) -> str:

@@ -4,6 +4,8 @@ import collections
 import gc
 import os
 
+import pytest
+
 
 def pytest_addoption(parser):
     parser.addoption("--sweep", action="store_true", help="also run the cases marked `sweep`")
@@ -27,3 +29,21 @@ def pytest_collection_modifyitems(config, items):
         seen[test] += 1
     items[:] = kept
     config.hook.pytest_deselected(items=left_out)
+
+
+# These import detops late, so that the kernels' tests need no TensorFlow.
+@pytest.fixture(scope="session")
+def shapes_folder(tmp_path_factory):
+    from detops.training.shapes import write_shapes
+
+    folder = tmp_path_factory.mktemp("shapes")
+    # Nine leaves a last batch of one, and so an empty batch for a second replica.
+    write_shapes(folder, {"train": 9, "val": 3}, size=(96, 144))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shapes(shapes_folder):
+    from detops import data
+
+    return data.read(shapes_folder, "train")

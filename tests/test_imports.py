@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.processes import CHECKOUT
+from tests.support.processes import CHECKOUT
 
 # From the bottom up. A part may import itself, and the parts in the rows before its own.
 TIERS = [

@@ -1,4 +1,4 @@
-"""What users also run: variations of the main rows. We should be ahead on every one."""
+"""What users also run: variations of the main rows."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -61,7 +61,7 @@ class Variation:
         for base in MAIN.values():
             if base.task.op in ops and not (eager and base.task.backward):
                 names = [name for name in base.contenders if name not in left_out]
-                yield Entry(self.applied_to(base.task), names, 1, None, conditions, self.title)
+                yield Entry(self.applied_to(base.task), names, conditions, self.title)
 
 
 def _in_bfloat16(task: Task) -> Task:

@@ -49,37 +49,33 @@ class Entry:
     Attributes:
         task: What is run.
         contenders: Who runs it, ours first.
-        target: The ratio to the fastest peer that we hold ourselves to.
-        goal: The ratio that the hardware should allow.
         conditions: How it is run.
         variation: How it differs from the main table's row, if it does.
     """
 
     task: Task
     contenders: Sequence[str]
-    target: float
-    goal: float | None = None
     conditions: Conditions = USUAL
     variation: str = ""
 
 
 MAIN = {
-    name: Entry(TASKS[name], [*OURS, *peers], target, goal)
-    for name, target, goal, peers in [
-        ("roi_max_pool", 3, 5, ["openvino", "torchvision", "mxnet"]),
-        ("roi_max_pool_grad", 15, 30, ["torchvision", "mxnet"]),
-        ("roi_bilinear_pool", 1, 1.4, ["tensorflow", "openvino"]),
-        ("roi_bilinear_pool_grad", 1, 1.3, ["tensorflow"]),
-        ("deformable_psroi_pool", 15, 35, ["openvino", "mxnet"]),
-        ("deformable_psroi_pool_grad", 25, 60, ["mxnet"]),
-        ("multibox_target", 10, 25, ["tensorflow-xla", "tensorflow", "mxnet"]),
-        ("target_assign", 1.2, 2, ["tensorflow-xla", "tensorflow"]),
-        ("dense_crf", 3, 6, ["pydensecrf"]),
-        ("roi_align", 25, 50, ["mxnet", "openvino", "torchvision"]),
-        ("roi_align_grad", 50, 100, ["mxnet", "torchvision"]),
-        ("nms", 1, 2, ["openvino", "tensorflow", "torchvision"]),
-        ("deform_conv2d", 1, 1.2, ["openvino", "torchvision"]),
-        ("deform_conv2d_grad", 4, 6, ["torchvision"]),
+    name: Entry(TASKS[name], [*OURS, *peers])
+    for name, peers in [
+        ("roi_max_pool", ["openvino", "torchvision", "mxnet"]),
+        ("roi_max_pool_grad", ["torchvision", "mxnet"]),
+        ("roi_bilinear_pool", ["tensorflow", "openvino"]),
+        ("roi_bilinear_pool_grad", ["tensorflow"]),
+        ("deformable_psroi_pool", ["openvino", "mxnet"]),
+        ("deformable_psroi_pool_grad", ["mxnet"]),
+        ("multibox_target", ["tensorflow-xla", "tensorflow", "mxnet"]),
+        ("target_assign", ["tensorflow-xla", "tensorflow"]),
+        ("dense_crf", ["pydensecrf"]),
+        ("roi_align", ["mxnet", "openvino", "torchvision"]),
+        ("roi_align_grad", ["mxnet", "torchvision"]),
+        ("nms", ["openvino", "tensorflow", "torchvision"]),
+        ("deform_conv2d", ["openvino", "torchvision"]),
+        ("deform_conv2d_grad", ["torchvision"]),
     ]
 }
 

@@ -21,7 +21,7 @@ Processes = Mapping[str, ContenderProcess]
 def measure(entry: Entry, processes: Processes, rounds: int) -> Row:
     """A row of times or, if the contenders disagree or one dies, of the reason for none."""
     task = entry.task
-    row = Row(task.name, task.title, entry.target, goal=entry.goal, variation=entry.variation)
+    row = Row(task.name, task.title, variation=entry.variation)
     row.note = NOTES.get(task.name, "")
     try:
         with inputs_file(task) as inputs:

@@ -17,7 +17,7 @@ def measure_memory(entry: Entry, processes: Processes) -> Row:
     A tiny call of the same op goes first, to load code and start threads.
     """
     task = entry.task
-    row = Row(task.name, task.title, entry.target)
+    row = Row(task.name, task.title)
     with inputs_file(VARIATIONS["tiny"].applied_to(task)) as tiny, inputs_file(task) as inputs:
         try:
             for name, process in processes.items():

@@ -10,12 +10,12 @@ _PEER_COLUMNS = ["Fastest peer", "Other peers"]
 
 def main_table(rows: Iterable[Row]) -> str:
     ours = [contender.title for contender in OURS.values()]
-    header = ["Workload (ms)", *_PEER_COLUMNS, *ours, "Ratio", "Target", "Goal"]
+    header = ["Workload (ms)", *_PEER_COLUMNS, *ours, "Ratio"]
     return markdown_table(header, ([row.title, *_cells(row, list(OURS))] for row in rows))
 
 
 def extra_table(rows: Iterable[Row]) -> str:
-    header = ["Variation", "Workload (ms)", *_PEER_COLUMNS, "detops", "Ratio", "Target"]
+    header = ["Variation", "Workload (ms)", *_PEER_COLUMNS, "detops", "Ratio"]
     cells = ([row.variation, row.title, *_cells(row, ["detops"])] for row in rows)
     return markdown_table(header, cells)
 
@@ -36,7 +36,7 @@ def _memory_cells(row: Row) -> list[str]:
 def _cells(row: Row, ours: Sequence[str]) -> list[str]:
     peers = [_peer(row, name) for name in row.ranked_peers()]
     times = [format_time(row.ours.get(name)) for name in ours]
-    return [*_first_and_rest(peers), *times, *row.verdict()]
+    return [*_first_and_rest(peers), *times, row.ratio_cell()]
 
 
 def _first_and_rest(peers: Sequence[str]) -> list[str]:

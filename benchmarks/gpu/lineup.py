@@ -1,4 +1,4 @@
-"""Each task's peer, and the ratio to it that we hold ourselves to."""
+"""Each task's peer."""
 
 from dataclasses import dataclass
 
@@ -9,11 +9,10 @@ from benchmarks.tasks import TASKS
 class Peer:
     title: str
     module: str  # In `benchmarks.contenders`.
-    target: float
 
 
-_TORCHVISION = Peer("torchvision", "torchvision", 1.5)
-_PLAIN = Peer("plain PyTorch", "plain_torch", 5)
+_TORCHVISION = Peer("torchvision", "torchvision")
+_PLAIN = Peer("plain PyTorch", "plain_torch")
 _IN_TORCHVISION = {"roi_max_pool", "roi_align", "psroi_pool", "nms", "deform_conv2d"}
 
 PEER_OF = {

@@ -26,7 +26,7 @@ def describe(device: str) -> dict[str, object]:
 
 
 def empty_row(task: Task) -> Row:
-    return Row(task.name, task.title, PEER_OF[task.name].target, note=NOTES.get(task.name, ""))
+    return Row(task.name, task.title, note=NOTES.get(task.name, ""))
 
 
 def measure(task: Task, device: str, rounds: int, profile: bool) -> Row:

@@ -11,7 +11,7 @@ _LONGEST_KERNEL_NAME = 140
 def gpu_table(rows: Sequence[Row]) -> str:
     """The times, and then our kernels' shares of them if they were profiled."""
     header = ["Workload (ms)", "Peer", "Peer's time", "detops", "Deterministic"]
-    tables = [markdown_table([*header, "Ratio", "Target", "Timed by"], map(_cells, rows))]
+    tables = [markdown_table([*header, "Ratio", "Timed by"], map(_cells, rows))]
     for row in rows:
         for name, kernels in row.kernels.items():
             cells = ([format_time(ms), key[:_LONGEST_KERNEL_NAME]] for key, ms in kernels.items())
@@ -22,4 +22,4 @@ def gpu_table(rows: Sequence[Row]) -> str:
 def _cells(row: Row) -> list[str]:
     peer = PEER_OF[row.task].title
     times = [row.peers.get(peer), row.ours.get("detops"), row.ours.get("detops-deterministic")]
-    return [row.title, peer, *map(format_time, times), *row.verdict(), row.method or BLANK]
+    return [row.title, peer, *map(format_time, times), row.ratio_cell(), row.method or BLANK]

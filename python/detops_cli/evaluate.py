@@ -26,9 +26,7 @@ def run(args: argparse.Namespace) -> None:
     dataset = data.read(args.data, split, class_names=model.class_names)
     dataset.require_pictures()
     if not any(dataset.class_counts().values()):
-        raise ValueError(
-            printable(f"{args.data} has no boxes to score in {split or 'any image'}")
-        )
+        raise ValueError(printable(f"{args.data} has no boxes to score in {split or 'any image'}"))
     print(f"{printable(split or 'all')}: {dataset.summary()}", file=sys.stderr)
     scores = {**training.evaluate(model, dataset), "split": split}
     if args.json:

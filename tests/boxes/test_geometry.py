@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import detops
 from tests.boxes import reference
 from tests.boxes.reference import random_boxes
+from tests.cases.vectors import assert_close
 from tests.ops.modes import in_modes
 from tests.references import matching
-from tests.vectors import assert_close
 
 seeded = settings(derandomize=True, deadline=None, max_examples=30)
 rngs = st.integers(0, 2**32 - 1).map(np.random.default_rng)

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import detops
 from tests.boxes import reference
 from tests.boxes.test_geometry import rngs, seeded
+from tests.cases.vectors import assert_close
 from tests.ops.modes import EAGER, in_modes
-from tests.vectors import assert_close
 
 SMALL = {"max_outputs": 6, "max_candidates": 25, "iou_threshold": 0.3}
 each_function = pytest.mark.parametrize("name", ["decode_detections", "generate_proposals"])

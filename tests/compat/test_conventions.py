@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 
 from detops.compat import mxnet, openvino, paddle
+from tests.cases.vectors import assert_close
 from tests.ops.modes import COMPILED, EAGER, in_modes
-from tests.vectors import assert_close
 
 RAMP = np.arange(16, dtype=np.float32).reshape(1, 1, 4, 4)
 ROI = np.float32([[0, 0, 0, 3, 3]])

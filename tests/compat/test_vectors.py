@@ -7,9 +7,9 @@ import pytest
 import tensorflow as tf
 
 from detops.compat import mxnet, openvino, paddle
-from tests import vectors
+from tests.cases import vectors
+from tests.cases.vectors import assert_close
 from tests.ops.modes import COMPILED, EAGER, in_modes
-from tests.vectors import assert_close
 
 EXACT = {"loc_mask", "cls_target"}
 # Compiling traces the same graph that `tf.function` would run.

@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from detops import data
-from tests.data.writers import CAT, DOG, coco, contents, kinds, image, voc, write, yolo
+from tests.data.writers import CAT, DOG, coco, contents, image, kinds, voc, write, yolo
 
 NAMES = "cat\ndog\n"
 YAML = "names: [cat, dog]\n"

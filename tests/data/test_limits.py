@@ -10,7 +10,7 @@ import zlib
 import pytest
 
 from tests.data.writers import CAT, image, voc, write
-from tests.processes import CHECKOUT
+from tests.support.processes import CHECKOUT
 
 SCRIPT = """
 import json, pathlib, resource, sys

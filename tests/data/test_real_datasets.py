@@ -8,8 +8,8 @@ import pytest
 from pycocotools.coco import COCO
 
 from detops import data
+from tests.cases.vectors import DATA
 from tests.data.writers import kinds
-from tests.vectors import DATA
 
 ROOT = DATA / "data"
 pytestmark = pytest.mark.skipif(not ROOT.is_dir(), reason=f"no datasets in {ROOT}")

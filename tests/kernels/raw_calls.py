@@ -6,8 +6,8 @@ import functools
 import numpy as np
 
 import detops_kernels
-from tests import samples
-from tests.calls import evaluate
+from tests.cases import samples
+from tests.cases.calls import evaluate
 from tests.kernels.driver import BACKENDS, Kernels
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from tests import samples
-from tests.checks import in_float64
+from tests.cases import samples
+from tests.cases.checks import in_float64
 from tests.references.lattice import POWERS
 
 SEEDS = st.integers(0, 2**16)

@@ -8,12 +8,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import detops_kernels
-from tests.calls import assert_matches_reference
+from tests.cases.calls import assert_matches_reference
+from tests.cases.samples import each
 from tests.kernels import strategies
 from tests.kernels.damage import damaged_arguments
 from tests.kernels.driver import BACKENDS, on_backends
 from tests.kernels.raw_calls import assert_safe
-from tests.samples import each
 
 seeded = settings(
     max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from tests import bad_calls, samples
-from tests.calls import assert_results_close, evaluate, upstream_for
+from tests.cases import bad_calls, samples
+from tests.cases.calls import assert_results_close, evaluate, upstream_for
+from tests.cases.samples import each
 from tests.kernels.driver import CPU_BACKENDS, GPU_BACKENDS, on_backends
 from tests.kernels.raw_calls import good_calls
-from tests.samples import each
 
 
 @on_backends(CPU_BACKENDS)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests import samples
-from tests.calls import assert_results_close, assert_same_bits, evaluate
+from tests.cases import samples
+from tests.cases.calls import assert_results_close, assert_same_bits, evaluate
 from tests.kernels.driver import BACKENDS, CPU_BACKENDS, GPU_BACKENDS, Kernels, on_backends
 
 

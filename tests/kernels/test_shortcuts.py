@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from tests import samples
-from tests.calls import (
+from tests.cases import samples
+from tests.cases.calls import (
     HALF_TYPES,
     Call,
     Reference,
@@ -15,8 +15,8 @@ from tests.calls import (
     assert_same_bits,
     tolerance,
 )
+from tests.cases.samples import each
 from tests.kernels.driver import CPU_BACKENDS, Kernels, needs_emulated, on_backends
-from tests.samples import each
 
 pytestmark = on_backends(CPU_BACKENDS)
 

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests import samples
-from tests.calls import assert_same_bits, evaluate
+from tests.cases import samples
+from tests.cases.calls import assert_same_bits, evaluate
 from tests.kernels.driver import CPU_BACKENDS, Kernels
 
 pytestmark = [

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import pytest
 
-from tests import checks, samples, vectors, worked_examples
-from tests.calls import (
+from tests.cases import checks, samples, vectors, worked_examples
+from tests.cases.calls import (
     HALF_TYPES,
     Reference,
     assert_matches_reference,
@@ -15,9 +15,9 @@ from tests.calls import (
     evaluate,
     tolerance,
 )
+from tests.cases.samples import each
+from tests.cases.vector_calls import TRANSLATIONS, assert_reproduces
 from tests.kernels.driver import on_backends
-from tests.samples import each
-from tests.vector_calls import TRANSLATIONS, assert_reproduces
 
 pytestmark = on_backends()
 

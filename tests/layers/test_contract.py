@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 from detops import _library, layers
+from tests.cases.vectors import assert_close
 from tests.layers.cases import CASES
-from tests.vectors import assert_close
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 from detops import layers
-from tests.vectors import assert_close
+from tests.cases.vectors import assert_close
 
 
 @pytest.mark.parametrize("size", [(8, 10), (7, 9)])

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import detops
 from detops import layers
-from tests.vectors import assert_close
+from tests.cases.vectors import assert_close
 
 ANCHORS = np.asarray(detops.anchors((2, 2), 300, [300]))
 DATA = {

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 import detops
 from detops import layers
-from tests.vectors import assert_close
+from tests.cases.vectors import assert_close
 
 RAMP = np.arange(16, dtype=np.float32).reshape(1, 4, 4, 1)
 WHOLE = np.float32([[[0, 0, 3, 3]]])

@@ -9,9 +9,9 @@ import pytest
 import tensorflow as tf
 
 from detops import _library, layers
+from tests.cases.vectors import assert_close
 from tests.layers.cases import CASES
-from tests.processes import run_python
-from tests.vectors import assert_close
+from tests.support.processes import run_python
 
 TRAINED = ("features", "values", "deltas", "logits")
 

@@ -5,7 +5,7 @@ from importlib import metadata
 import pytest
 
 import detops_kernels
-from tests.compiling import folder_of, shared_library
+from tests.support.compiling import folder_of, shared_library
 
 needs_tensorflow_cpu = pytest.mark.skipif(
     not any(metadata.distributions(name="tensorflow-cpu")),

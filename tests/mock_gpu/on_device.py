@@ -9,13 +9,13 @@ import detops
 import detops_kernels
 from detops._library import raw_op
 from detops.models import RFCN, SSD, ResNet
-from tests import bad_calls, samples
-from tests.calls import assert_results_close, named
+from tests.cases import bad_calls, samples
+from tests.cases.calls import assert_results_close, named
+from tests.cases.samples import each
 from tests.kernels.raw_calls import good_calls
 from tests.mock_gpu.plugin import library
 from tests.models import tiny
 from tests.ops.modes import EAGER, as_function, differentiable
-from tests.samples import each
 
 LARGE = (
     samples.CROWDED

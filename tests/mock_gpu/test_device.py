@@ -6,7 +6,7 @@ import sys
 
 from tests.kernels.driver import needs_emulated
 from tests.mock_gpu.building import build, needs_tensorflow_cpu
-from tests.processes import CHECKOUT
+from tests.support.processes import CHECKOUT
 
 TESTS = ["tests/mock_gpu/on_device.py", "tests/ops/test_values.py", "tests/layers/test_contract.py"]
 MORE_TESTS = [

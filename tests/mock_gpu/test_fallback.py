@@ -9,9 +9,9 @@ import sys
 import pytest
 
 import detops_kernels
-from tests.compiling import shared_library
 from tests.mock_gpu.building import build, needs_tensorflow_cpu
-from tests.processes import run_python
+from tests.support.compiling import shared_library
+from tests.support.processes import run_python
 
 
 @pytest.fixture(scope="module")

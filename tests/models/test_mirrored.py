@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.processes import CHECKOUT
+from tests.support.processes import CHECKOUT
 
 
 @pytest.mark.parametrize("kind", ["SSD", pytest.param("RFCN", marks=pytest.mark.sweep)])

@@ -12,7 +12,7 @@ import tensorflow as tf
 from detops.models import RFCN, SSD
 from detops.models.batches import pad_for_xla
 from tests.models import tiny
-from tests.processes import run_python
+from tests.support.processes import run_python
 
 
 class Variant(NamedTuple):

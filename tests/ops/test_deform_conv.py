@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 from detops.ops import deform_conv
-from tests import samples
-from tests.calls import HALF_TYPES, assert_results_close, evaluate
+from tests.cases import samples
+from tests.cases.calls import HALF_TYPES, assert_results_close, evaluate
+from tests.cases.vectors import assert_close
 from tests.ops.modes import COMPILED, EAGER, as_function, in_modes
-from tests.vectors import assert_close
 
 # Room for two or three pixels of the samples.
 SMALL_SCRATCH = 400

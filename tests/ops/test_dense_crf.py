@@ -5,13 +5,13 @@ import pytest
 import tensorflow as tf
 
 import detops
-from tests import samples
-from tests.calls import assert_matches_reference
+from tests.cases import samples
+from tests.cases.calls import assert_matches_reference
+from tests.cases.vectors import assert_close
+from tests.cases.worked_examples import refine
 from tests.ops.modes import EAGER, as_function, in_modes
 from tests.references import CRFKernel, softmax
 from tests.references.lattice import POWERS
-from tests.vectors import assert_close
-from tests.worked_examples import refine
 
 SMOOTH = CRFKernel(1.0, weight=3.0)
 CALL = samples.CRF["crf"]

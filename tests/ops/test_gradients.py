@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 from detops.ops import deform_conv
-from tests import checks, samples, worked_examples
+from tests.cases import checks, samples, worked_examples
+from tests.cases.samples import each
+from tests.cases.vectors import assert_close
 from tests.ops.modes import COMPILED, EAGER, GRAPH, as_function, differentiable, in_modes
-from tests.samples import each
-from tests.vectors import assert_close
 
 
 @each(samples.DIFFERENTIABLE | samples.CRF)

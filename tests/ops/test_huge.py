@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import detops
-from tests.vectors import assert_close
+from tests.cases.vectors import assert_close
 
 pytestmark = [
     pytest.mark.huge,

@@ -5,10 +5,10 @@ import pytest
 import tensorflow as tf
 
 import detops
-from tests import samples
-from tests.calls import Reference, assert_results_close, assert_same_bits, named, upstream_for
+from tests.cases import samples
+from tests.cases.calls import Reference, assert_results_close, assert_same_bits, named, upstream_for
+from tests.cases.samples import each
 from tests.ops.modes import EAGER, GRAPH, as_function, in_modes, to_numpy
-from tests.samples import each
 
 MAPS = {"features", "values", "positions", "logits", "image", "mask"}
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests import bad_calls, samples, worked_examples
-from tests.calls import Call
+from tests.cases import bad_calls, samples, worked_examples
+from tests.cases.calls import Call
+from tests.cases.samples import each
+from tests.cases.vectors import assert_close
 from tests.ops.modes import COMPILED, EAGER, GRAPH, as_function, in_modes
-from tests.samples import each
-from tests.vectors import assert_close
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 

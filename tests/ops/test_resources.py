@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.processes import run_python
+from tests.support.processes import run_python
 
 
 def test_compiled_ops_finish_with_one_thread_after_tensorflow_has_started():
@@ -13,8 +13,8 @@ def test_compiled_ops_finish_with_one_thread_after_tensorflow_has_started():
         # XLA reads its own registry once, when it first compiles.
         tf.function(tf.square, jit_compile=True)(tf.ones(2) + 1)
 
-        from tests import samples
-        from tests.calls import assert_results_close, evaluate
+        from tests.cases import samples
+        from tests.cases.calls import assert_results_close, evaluate
         from tests.ops.modes import COMPILED, EAGER
         for call in samples.CROWDED.values():
             assert_results_close(evaluate(COMPILED, call), evaluate(EAGER, call), 1e-4)
@@ -31,8 +31,8 @@ def test_gradients_have_the_same_bits_on_every_run():
         if tf.config.list_physical_devices("GPU"):
             tf.config.experimental.enable_op_determinism()
 
-        from tests import samples
-        from tests.calls import assert_same_bits, evaluate
+        from tests.cases import samples
+        from tests.cases.calls import assert_same_bits, evaluate
         from tests.ops.modes import EAGER
         for call in samples.CROWDED.values():
             first = evaluate(EAGER, call)
@@ -47,7 +47,7 @@ def test_matching_needs_no_table_of_anchors_by_truths():
     anchors, truths = 100_000, 2_000
     script = f"""
         import resource, sys
-        from tests import samples
+        from tests.cases import samples
         from tests.ops.modes import EAGER
 
         def peak_after(truths):
@@ -66,7 +66,7 @@ def test_memory_is_flat_over_ten_thousand_calls():
     script = """
         import contextlib, os
         import tensorflow as tf
-        from tests import bad_calls, samples
+        from tests.cases import bad_calls, samples
         from tests.ops.modes import as_function, differentiable
 
         def traced(call, compiled):

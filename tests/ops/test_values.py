@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests import checks, samples
-from tests.calls import (
+from tests.cases import checks, samples
+from tests.cases.calls import (
     HALF_TYPES,
     Reference,
     assert_matches_reference,
@@ -17,8 +17,8 @@ from tests.calls import (
     named,
     tolerance,
 )
+from tests.cases.samples import each
 from tests.ops.modes import COMPILED, EAGER, as_function, in_modes, to_numpy
-from tests.samples import each
 
 
 @in_modes()

@@ -3,10 +3,10 @@
 import pytest
 
 import detops_kernels
-from tests import samples, vectors, worked_examples
+from tests.cases import samples, vectors, worked_examples
+from tests.cases.vector_calls import TRANSLATIONS, assert_reproduces
 from tests.ops.modes import COMPILED, EAGER, in_modes
-from tests.processes import run_python
-from tests.vector_calls import TRANSLATIONS, assert_reproduces
+from tests.support.processes import run_python
 
 
 @in_modes(EAGER, COMPILED)
@@ -28,8 +28,8 @@ def test_the_narrowest_instruction_set_can_be_forced():
     """tests/kernels checks the results of each. This checks that the ops take the choice."""
     script = """
         import detops
-        from tests import samples
-        from tests.calls import assert_same_bits
+        from tests.cases import samples
+        from tests.cases.calls import assert_same_bits
         from tests.kernels.driver import Kernels
         from tests.ops.modes import COMPILED, EAGER
 

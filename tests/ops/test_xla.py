@@ -9,10 +9,10 @@ from tensorflow.python.framework import kernels
 
 import detops
 import detops_kernels
-from tests import samples
-from tests.calls import Reference, assert_results_close
+from tests.cases import samples
+from tests.cases.calls import Reference, assert_results_close
+from tests.cases.samples import each
 from tests.ops.modes import COMPILED, as_function
-from tests.samples import each
 
 
 @pytest.mark.parametrize("kept", [[1, 0, 1, 1, 0, 1], [0] * 6], ids=["some", "none"])

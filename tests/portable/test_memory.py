@@ -17,7 +17,7 @@ from benchmarks.agreement import check_agreement
 from benchmarks.contenders import detops_tf
 from benchmarks.tasks import TASKS
 from tests.portable.modes import rewritten
-from tests.processes import run_python
+from tests.support.processes import run_python
 
 INFERENCE = [
     *("roi_max_pool", "roi_bilinear_pool", "roi_align", "psroi_pool", "deformable_psroi_pool"),

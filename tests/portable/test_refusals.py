@@ -7,11 +7,11 @@ import pytest
 import tensorflow as tf
 
 from detops._library import raw_op
-from tests import bad_calls, samples, worked_examples
+from tests.cases import bad_calls, samples, worked_examples
+from tests.cases.samples import each
+from tests.cases.vectors import assert_close
 from tests.ops import modes as native
 from tests.portable.modes import DYNAMIC, rewritten
-from tests.samples import each
-from tests.vectors import assert_close
 
 
 def refusal(call):

@@ -5,13 +5,13 @@ import pytest
 
 from detops.portable import FORMS, taps
 from detops_kernels import OPS
-from tests import checks, samples, vectors, worked_examples
-from tests.calls import HALF_TYPES, Call, Reference, assert_results_close, named, tolerance
+from tests.cases import checks, samples, vectors, worked_examples
+from tests.cases.calls import HALF_TYPES, Call, Reference, assert_results_close, named, tolerance
+from tests.cases.samples import each
+from tests.cases.vector_calls import TRANSLATIONS
 from tests.ops import modes as native
 from tests.portable.modes import DYNAMIC, EAGER, STATIC
 from tests.references import softmax
-from tests.samples import each
-from tests.vector_calls import TRANSLATIONS
 
 
 def assert_matches_reference(mode, call):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests import samples, vectors
-from tests.calls import Reference
-from tests.checks import assert_gradients_match_finite_differences
-from tests.vector_calls import TRANSLATIONS, assert_reproduces
+from tests.cases import samples, vectors
+from tests.cases.calls import Reference
+from tests.cases.checks import assert_gradients_match_finite_differences
+from tests.cases.vector_calls import TRANSLATIONS, assert_reproduces
 
 
 @pytest.mark.parametrize("vector", vectors.cases(*TRANSLATIONS))

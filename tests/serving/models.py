@@ -5,7 +5,7 @@ import numpy as np
 
 from detops import CRFKernel, layers
 from detops.models import ResNet
-from tests.samples import normal, scattered_boxes
+from tests.cases.samples import normal, scattered_boxes
 
 SMALL_RFCN = {"grid_size": 2, "num_proposals": 6, "hard_examples": 4}
 

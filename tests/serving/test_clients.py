@@ -16,8 +16,8 @@ import tensorflow as tf
 
 from detops import serving
 from detops.serving import warmup
-from tests.processes import CHECKOUT
 from tests.serving.answers import assert_same_detections, printed_rows
+from tests.support.processes import CHECKOUT
 
 EXAMPLES = CHECKOUT / "examples" / "serving"
 

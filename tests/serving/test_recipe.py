@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.processes import CHECKOUT
+from tests.support.processes import CHECKOUT
 
 RECIPE = CHECKOUT / "examples" / "serving"
 

@@ -11,7 +11,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 import detops
 from detops.portable import FORMS
 from detops.serving.graph_file import foreign_ops
-from tests.calls import assert_results_close
+from tests.cases.calls import assert_results_close
 from tests.serving.stored import KERAS_SETS, SETS
 
 

@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 import detops
-from tests.calls import assert_results_close
-from tests.processes import run_python
+from tests.cases.calls import assert_results_close
 from tests.serving import models
 from tests.serving.answers import assert_same_detections, rows_of
+from tests.support.processes import run_python
 
 # It loads a model as TensorFlow Serving does: into a session, by the names in its signature.
 SERVER = """

@@ -4,7 +4,7 @@ import os
 import pytest
 
 import detops_kernels
-from tests.compiling import shared_library
+from tests.support.compiling import shared_library
 
 # JAX would take most of a GPU's memory, which PyTorch and TensorFlow share here.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

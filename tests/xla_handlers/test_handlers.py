@@ -11,8 +11,8 @@ import pytest
 jax = pytest.importorskip("jax")
 
 import detops_kernels  # noqa: E402
-from tests import bad_calls, samples  # noqa: E402
-from tests.calls import (  # noqa: E402
+from tests.cases import bad_calls, samples  # noqa: E402
+from tests.cases.calls import (  # noqa: E402
     HALF_TYPES,
     assert_matches_reference,
     assert_results_close,
@@ -20,9 +20,9 @@ from tests.calls import (  # noqa: E402
     evaluate,
     named,
 )
+from tests.cases.samples import each  # noqa: E402
 from tests.kernels.driver import CPU_BACKENDS, Kernels  # noqa: E402
 from tests.kernels.raw_calls import good_calls  # noqa: E402
-from tests.samples import each  # noqa: E402
 
 ATTRIBUTE_TYPES = {int: np.int64, float: np.float32, bool: bool, str: str}
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from detops.data.folder import Folder
-from detops.data.names import parts_of, split_in
 from detops.data.images import Box
+from detops.data.names import parts_of, split_in
 from detops.data.problems import Kind, brief
 from detops.data.records import (
     Annotations,

@@ -7,8 +7,8 @@ from pathlib import Path
 from detops.data import coco, voc, yolo
 from detops.data.dataset import Dataset
 from detops.data.folder import Folder
-from detops.data.names import role_of
 from detops.data.images import Box
+from detops.data.names import role_of
 from detops.data.problems import Kind, printable, refuse
 from detops.data.records import Annotations, Record
 from detops.data.samples import make_sample

@@ -15,6 +15,7 @@ from detops.layers.base import (
     count_channels,
     serializable,
 )
+from detops.ops import layout
 
 
 @serializable
@@ -68,7 +69,7 @@ class DeformableConv2D(OpLayer, keras.layers.Conv2D):
         self.offset_conv: keras.layers.Conv2D | None = None
 
     def build(self, features_shape: Shape, offsets_shape: Shape | None = None) -> None:
-        count_channels(features_shape, self.data_format, self.offset_groups)
+        channels = count_channels(features_shape, self.data_format, self.offset_groups)
         if offsets_shape is None:
             self.offset_conv = keras.layers.Conv2D(
                 (3 if self.modulated else 2) * self._taps,
@@ -77,9 +78,10 @@ class DeformableConv2D(OpLayer, keras.layers.Conv2D):
                 dtype=self._wide_dtype,
                 trainable=self.trainable,
                 name="offset_conv",
-                **self._options(),
+                # Beside a GPU, Keras asks for channels-first even of a CPU, which lacks it.
+                **self._options() | {"data_format": "channels_last"},
             )
-            self.offset_conv.build(features_shape)
+            self.offset_conv.build((None, None, None, channels))
         super().build(features_shape)
 
     def call(
@@ -111,7 +113,8 @@ class DeformableConv2D(OpLayer, keras.layers.Conv2D):
         if self.offset_conv is None:
             raise ValueError(NO_LEARNED_OFFSETS.format(name=self.name))
         maps, batch = at_least_one(tf.cast(self._to_compute_dtype(features), self._wide_dtype))
-        predicted = self.offset_conv(maps)[:batch]
+        predicted = self.offset_conv(layout.channels_last(maps, self.data_format))[:batch]
+        predicted = layout.in_format(predicted, self.data_format)
         if not self.modulated:
             return predicted, None
         axis = -1 if self.data_format == "channels_last" else 1

@@ -48,9 +48,7 @@ class Predictor:
                 boxes, scores, labels = (found[name][row, :count] for name in Found._fields)
                 yield Found(boxes * scale, scores, labels)
 
-    def _prepare(
-        self, image: np.ndarray | str | os.PathLike[str]
-    ) -> tuple[tf.Tensor, np.ndarray]:
+    def _prepare(self, image: np.ndarray | str | os.PathLike[str]) -> tuple[tf.Tensor, np.ndarray]:
         pixels = load_picture(image) if isinstance(image, str | os.PathLike) else image
         if len(pixels.shape) != 3 or pixels.shape[2] != 3 or 0 in pixels.shape:
             raise ValueError(f"An image must be (height, width, 3), but it is {pixels.shape}.")

@@ -1,0 +1,1 @@
+"""Calls of the ops as data, and the checks that every implementation must pass on them."""

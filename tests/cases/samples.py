@@ -1,0 +1,250 @@
+"""Seeded random calls of every op: builders that take sizes, and a small table made with them."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.cases.calls import Call
+from tests.references import CRFKernel
+from tests.references.sizes import convolution_grid, pair
+
+
+def normal(rng, *shape):
+    return rng.normal(size=shape).astype(np.float32)
+
+
+def scattered_boxes(rng, *shape, size=0.4):
+    """Boxes centred in the unit square, with sides up to `size`."""
+    centre, half = rng.random((*shape, 2)), rng.uniform(0.05, 0.5, (*shape, 2)) * size
+    return np.concatenate([centre - half, centre + half], axis=-1).astype(np.float32)
+
+
+def _padded_labels(rng, batch, truths):
+    """Labels with padding rows anywhere, but for the first of each image."""
+    labels = rng.integers(-1, 4, (batch, truths), np.int32)
+    labels[:, :1] = labels[:, :1].clip(0)
+    return labels
+
+
+def pooling(op, *, shape=(2, 7, 9), depth=3, rois=6, offsets=None, seed=0, **options):
+    """A call of a ROI op with `depth` output channels, whose ROIs take the images in turn.
+
+    ROIs reach past the map, and every sixth is a padding row. `offsets` is `(part, classes)`.
+    """
+    rng = np.random.default_rng(seed)
+    batch, height, width = shape
+    grouped = op.endswith("psroi_pool") or options.get("position_sensitive")
+    groups = pair(options.get("group_size") or options["output_size"]) if grouped else (1, 1)
+    corners = scattered_boxes(rng, rois, size=0.9)
+    if options.get("method") != "bilinear":
+        corners = corners * (width, height, width, height) / options.get("spatial_scale", 1)
+    image = np.where(np.arange(rois) % 6 == 4, -1, np.arange(rois) % batch)
+    if op == "deformable_psroi_pool":
+        options["offsets"] = offsets and normal(rng, rois, *pair(offsets[0]), 2 * offsets[1])
+    return Call(
+        op,
+        features=normal(rng, *shape, depth * math.prod(groups)),
+        rois=np.column_stack([image, corners]).astype(np.float32),
+        **options,
+    )
+
+
+def convolution(
+    *, shape=(2, 6, 7, 4), kernel=(3, 3, 4, 3), offset_groups=1, masked=True, seed=0, **geometry
+):
+    rng = np.random.default_rng(seed)
+    _, grid = convolution_grid(shape[1:3], kernel[:2], **geometry)
+    taps = shape[0], *grid, offset_groups * kernel[0] * kernel[1]
+    return Call(
+        "deform_conv2d",
+        features=normal(rng, *shape),
+        offsets=1.5 * normal(rng, *taps[:3], 2 * taps[3]),
+        kernel=normal(rng, *kernel) / math.sqrt(math.prod(kernel[:3])),
+        mask=rng.random(taps, np.float32) if masked else None,
+        **geometry,
+    )
+
+
+def matching(*, batch=2, anchors=40, truths=5, classes=3, per_image=False, seed=0, **options):
+    rng = np.random.default_rng(seed)
+    mining = options.get("negative_mining_ratio") is not None
+    return Call(
+        "multibox_target",
+        anchors=scattered_boxes(rng, *([batch] if per_image else []), anchors),
+        boxes=scattered_boxes(rng, batch, truths),
+        labels=_padded_labels(rng, batch, truths),
+        logits=2 * normal(rng, batch, anchors, 1 + classes) if mining else None,
+        **options,
+    )
+
+
+def assignment(*, batch=2, anchors=11, truths=4, negatives=5, seed=0, **options):
+    rng = np.random.default_rng(seed)
+    labels = _padded_labels(rng, batch, truths)
+    matches = [rng.choice([-1, -1, *np.flatnonzero(row >= 0)], anchors) for row in labels]
+    return Call(
+        "target_assign",
+        encoded_boxes=normal(rng, batch, truths, anchors, 4),
+        labels=labels,
+        matches=np.array(matches, np.int32).reshape(batch, anchors),
+        negatives=rng.integers(-1, anchors, (batch, negatives), np.int32) if negatives else None,
+        **options,
+    )
+
+
+def suppression(*, batch=2, boxes=30, classes=0, size=0.6, max_outputs=20, seed=0, **options):
+    """Scores are multiples of 1/16, so that many are tied."""
+    rng = np.random.default_rng(seed)
+    return Call(
+        "nms",
+        boxes=scattered_boxes(rng, batch, boxes, size=size),
+        scores=np.round(16 * normal(rng, batch, boxes)) / 16,
+        max_outputs=max_outputs,
+        labels=rng.integers(0, classes, (batch, boxes), np.int32) if classes else None,
+        **options,
+    )
+
+
+def filtering(*, shape=(2, 4, 5), channels=3, dimensions=3, spread=1.0, seed=0, **options):
+    rng = np.random.default_rng(seed)
+    return Call(
+        "permutohedral_filter",
+        values=normal(rng, *shape, channels),
+        positions=spread * normal(rng, *shape, dimensions),
+        **options,
+    )
+
+
+def crf(*, shape=(2, 5, 6), labels=3, seed=0):
+    rng = np.random.default_rng(seed)
+    kernels = [
+        CRFKernel((1.3, 2.1), weight=rng.random(labels).tolist()),
+        CRFKernel(4.3, (61.0, 83.0, 97.0), normal(rng, labels, labels).tolist(), "after"),
+    ]
+    image = rng.integers(0, 256, (*shape, 3)).astype(np.float32)
+    logits = normal(rng, *shape, labels)
+    return Call("dense_crf", logits=logits, image=image, kernels=kernels, iterations=2)
+
+
+# One call for each path through the ops. Every batch has two images.
+POOLING = {
+    "max_pool": pooling("roi_pool", output_size=(2, 3), spatial_scale=0.5),
+    "bilinear_pool": pooling("roi_pool", output_size=(2, 3), method="bilinear"),
+    "roi_align": pooling("roi_align", output_size=(2, 3), spatial_scale=0.5),
+    "sensitive_align": pooling(
+        "roi_align", output_size=(2, 3), sampling_ratio=2, aligned=False, position_sensitive=True
+    ),
+    "psroi_pool": pooling("psroi_pool", output_size=3, group_size=2, spatial_scale=0.5),
+    "deformable_pool": pooling(
+        "deformable_psroi_pool", depth=4, offsets=(2, 2), output_size=3, group_size=2
+    ),
+    "unmoved_pool": pooling("deformable_psroi_pool", output_size=2, sampling_ratio=2),
+}
+CONVOLUTION = {
+    "masked_conv": convolution(padding="same"),
+    "grouped_conv": convolution(
+        kernel=(2, 3, 2, 6), offset_groups=2, masked=False, strides=(2, 1), dilation_rate=(1, 2)
+    ),
+}
+FILTERING = {
+    "filter": filtering(),
+    "symmetric_filter": filtering(dimensions=2, normalize="symmetric"),
+}
+SELECTION = {
+    "matching": matching(per_image=True, overlap_threshold=0.2),
+    "mining": matching(negative_mining_ratio=2.0, negative_mining_thresh=0.3, ignore_label=-7),
+    "assignment": assignment(background_label=9),
+    "nms": suppression(iou_threshold=0.2),
+    "class_nms": suppression(classes=3, iou_threshold=0.1, score_threshold=-0.5),
+}
+CRF = {"crf": crf()}
+
+DIFFERENTIABLE = POOLING | CONVOLUTION | FILTERING
+SINGLE_OPS = DIFFERENTIABLE | SELECTION
+ALL = SINGLE_OPS | CRF
+
+# Enough work to be shared between threads, most of it landing on the same few cells.
+_CROWD = {"shape": (1, 4, 4), "depth": 8, "rois": 2000}
+CROWDED = {
+    "max_pool": pooling("roi_pool", output_size=7, **_CROWD),
+    "roi_align": pooling("roi_align", output_size=7, **_CROWD),
+    "deformable_pool": pooling(
+        "deformable_psroi_pool", output_size=7, group_size=1, offsets=(3, 1), **_CROWD
+    ),
+    "conv": convolution(shape=(1, 40, 40, 8), kernel=(3, 3, 8, 2), padding="same"),
+    "filter": filtering(shape=(1, 5000), channels=8, normalize="symmetric"),
+    "mining": matching(anchors=9001, truths=60, negative_mining_ratio=3.0),
+    "assignment": assignment(anchors=5000, negatives=900),
+    "nms": suppression(boxes=3000, size=0.2, max_outputs=300),
+}
+
+
+# Maps that are large enough to be cut into tiles and planes.
+_MAP = {"shape": (2, 30, 24), "rois": 60, "output_size": 3}
+SPREAD = {
+    "tiled_max_pool": pooling("roi_pool", depth=136, **_MAP),
+    "tiled_align": pooling("roi_align", depth=131, **_MAP),
+    "planes": pooling("deformable_psroi_pool", depth=42, offsets=(3, 2), **_MAP),
+    "tiled_conv": convolution(shape=(1, 20, 20, 136), kernel=(3, 3, 136, 1), padding="same"),
+    "crf": crf(shape=(1, 90, 90), labels=9),
+}
+
+
+# Wide maps, read so often that the CPU works on patches of them.
+_PATCH = {"shape": (1, 19, 26), "depth": 155, "rois": 90}
+PATCHED = {
+    "max_pool": pooling("roi_pool", output_size=(5, 2), **_PATCH),
+    "roi_align": pooling("roi_align", output_size=(5, 4), sampling_ratio=2, **_PATCH),
+    "adaptive_align": pooling("roi_align", output_size=(4, 6), **_PATCH),
+    "fine_align": pooling("roi_align", output_size=(40, 35), shape=(1, 9, 7), depth=64, rois=4),
+    "bilinear_pool": pooling("roi_pool", output_size=(5, 4), method="bilinear", **_PATCH),
+    "deformable_pool": pooling(
+        "deformable_psroi_pool", output_size=4, group_size=1, offsets=(2, 1), **_PATCH
+    ),
+}
+
+
+def each(table, names="call"):
+    """Parametrises a test over a table, with its keys as the ids."""
+    return pytest.mark.parametrize(names, table.values(), ids=table)
+
+
+def emptied(call, *names, axis=0):
+    """`call` with one axis of the named arguments, where it has them, cut to length 0."""
+    present = set(names) & call.tensors.keys()
+    return call.replace(**{name: call[name].take([], axis) for name in present})
+
+
+def per_image(call):
+    """The names of the tensors whose first axis goes with the images."""
+    shared = {"kernel", "anchors"} if np.ndim(call.tensors.get("anchors")) == 2 else {"kernel"}
+    return [name for name in call.tensors if name not in shared]
+
+
+def without_images(call):
+    return emptied(call, *per_image(call))
+
+
+EMPTY = {
+    **{f"{name}-no_images": without_images(call) for name, call in SINGLE_OPS.items()},
+    **{f"{name}-no_rois": emptied(call, "rois", "offsets") for name, call in POOLING.items()},
+    **{
+        f"{name}-no_channels": emptied(POOLING[name], "features", axis=3)
+        for name in ("max_pool", "roi_align")
+    },
+    **{
+        f"{name}-no_rows": emptied(POOLING[name], "features", axis=1)
+        for name in ("max_pool", "psroi_pool")
+    },
+    "matching-no_truths": matching(truths=0),
+    "mining-no_truths": matching(truths=0, negative_mining_ratio=3.0, minimum_negative_samples=4),
+    "mining-no_anchors": matching(anchors=0, negative_mining_ratio=3.0),
+    "assignment-no_truths": assignment(truths=0),
+    "assignment-no_anchors": assignment(anchors=0, negatives=0),
+    "assignment-no_negatives": emptied(assignment(), "negatives", axis=1),
+    "nms-no_boxes": suppression(boxes=0),
+    "nms-no_outputs": suppression(max_outputs=0),
+    "filter-no_points": filtering(shape=(2, 0), normalize="symmetric"),
+    "filter-no_channels": filtering(channels=0),
+}

@@ -1,0 +1,1 @@
+"""Runs other processes and compilers for tests."""

@@ -1,0 +1,26 @@
+"""Runs Python in a new process, for settings that are read only once."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+# Collecting garbage is a fifth of the time that importing TensorFlow takes.
+COLLECT_SELDOM = "import gc; gc.set_threshold(100_000)\n"
+
+
+def run_python(script, **environment):
+    """Returns the last line that `script` prints. The script can import `tests`."""
+    done = subprocess.run(
+        [sys.executable, "-c", COLLECT_SELDOM + textwrap.dedent(script)],
+        cwd=CHECKOUT,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        # Turns a deadlock into a failure.
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+    return done.stdout.splitlines()[-1]
