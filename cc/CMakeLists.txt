@@ -1,7 +1,7 @@
 # libdetops_kernels.so and its Python binding. Neither needs TensorFlow.
-file(GLOB shared_sources CONFIGURE_DEPENDS registry.cc core/*.cc */op.cc)
-file(GLOB cpu_sources CONFIGURE_DEPENDS */*cpu.cc)
-file(GLOB gpu_sources CONFIGURE_DEPENDS */*gpu.cu)
+file(GLOB shared_sources CONFIGURE_DEPENDS registry.cc core/*.cc ops/*/op.cc)
+file(GLOB cpu_sources CONFIGURE_DEPENDS ops/*/*cpu.cc)
+file(GLOB gpu_sources CONFIGURE_DEPENDS ops/*/*gpu.cu)
 
 add_library(detops_kernels SHARED ${shared_sources})
 find_package(Threads REQUIRED)

@@ -1,14 +1,14 @@
 // The list of all ops.
-#include "cc/check_row_lengths/op.h"
 #include "cc/core/typed_op_def.h"
-#include "cc/deform_sample/op.h"
-#include "cc/lattice/op.h"
-#include "cc/multibox_target/op.h"
-#include "cc/nms/op.h"
-#include "cc/roi_max_pool/op.h"
-#include "cc/roi_sample/op.h"
-#include "cc/swap_axes/op.h"
-#include "cc/target_assign/op.h"
+#include "cc/ops/check_row_lengths/op.h"
+#include "cc/ops/deform_conv/op.h"
+#include "cc/ops/lattice/op.h"
+#include "cc/ops/multibox_target/op.h"
+#include "cc/ops/nms/op.h"
+#include "cc/ops/roi_align/op.h"
+#include "cc/ops/roi_max_pool/op.h"
+#include "cc/ops/swap_axes/op.h"
+#include "cc/ops/target_assign/op.h"
 
 namespace detops {
 

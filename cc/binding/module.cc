@@ -130,6 +130,7 @@ PYBIND11_MODULE(_binding, module) {
   module.def("cuda_version", CudaVersion);
   module.def("cuda_problem", CudaProblem);
   module.def("has_emulated_backend", HasEmulatedBackend);
+  module.def("take_used_fast_paths", TakeUsedFastPaths);
   module.def("cpu_backends", [] {
     std::vector<std::string> names;
     for (Backend backend : CpuBackends()) names.push_back(NameOf(backend));

@@ -4,10 +4,11 @@
 // crash. So the files are compiled without -m flags, and the instruction set is switched on here:
 //
 //   - Whatever is included before this point, the standard library too, stays baseline code.
-//   - Whatever follows must sit in `inline namespace DETOPS_BACKEND` or in an anonymous one.
+//   - Whatever follows must sit in `inline namespace DETOPS_BACKEND`.
 //
 // A kernel file therefore includes its op.h and the standard headers first. It ends with
 // DETOPS_END_TARGET and a DETOPS_KERNEL for each op that it has a Run() for.
+// tests/kernels/test_instruction_sets.py disassembles the library to check all this.
 #pragma once
 
 #include "cc/core/baseline.h"

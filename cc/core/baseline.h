@@ -22,6 +22,7 @@
 #include <immintrin.h>
 #endif
 
+#include "cc/core/fast_paths.h"
 #include "cc/core/memory.h"
 #include "cc/core/op.h"
 #include "cc/core/threads.h"

@@ -1,6 +1,7 @@
-// Which backends this build and this machine have.
+// Which backends this build and this machine have, and which of their fast paths have run.
 #include <cstdlib>
 
+#include "cc/core/fast_paths.h"
 #include "cc/core/op_def.h"
 
 namespace detops {
@@ -55,6 +56,16 @@ Status DefaultCpuBackend(Backend* backend) {
   static const Status& status = *new Status(ChooseCpuBackend(&chosen));
   *backend = chosen;
   return status;
+}
+
+std::vector<std::string> TakeUsedFastPaths() {
+  std::vector<std::string> names;
+  uint32_t bits = used_fast_paths.exchange(0);
+  for (const char* name : kFastPathNames) {
+    if (bits & 1) names.push_back(name);
+    bits >>= 1;
+  }
+  return names;
 }
 
 bool HasEmulatedBackend() {

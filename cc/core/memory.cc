@@ -9,6 +9,7 @@
 namespace detops {
 namespace {
 
+// A block of kLarge bytes holds a whole huge page wherever it starts.
 constexpr size_t kHugePage = 2 << 20, kLarge = 2 * kHugePage;
 
 }  // namespace

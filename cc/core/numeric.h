@@ -49,6 +49,26 @@ struct Range {
   DETOPS_INLINE int64_t size() const { return end - begin; }
 };
 
+enum Axis { kY, kX };
+
+// Where the cells of one map lie in a channels-last tensor. `stride` is the step between cells.
+struct Plane {
+  int64_t origin, width, stride;
+
+  DETOPS_INLINE int64_t At(int64_t y, int64_t x) const { return origin + (y * width + x) * stride; }
+};
+
+// Consecutive elements of an array, like std::span.
+template <typename E>
+struct Span {
+  const E *first, *last;
+
+  DETOPS_INLINE const E* begin() const { return first; }
+  DETOPS_INLINE const E* end() const { return last; }
+  DETOPS_INLINE int64_t size() const { return last - first; }
+  DETOPS_INLINE const E& operator[](int64_t index) const { return first[index]; }
+};
+
 // Conversions between 16-bit floats, held in the low half of U's 32-bit lanes, and F's floats.
 template <typename F, typename U>
 DETOPS_INLINE F WidenBits(BFloat16, U bits) {

@@ -94,6 +94,9 @@ DETOPS_API Status DefaultCpuBackend(Backend* backend);
 
 DETOPS_API bool HasEmulatedBackend();
 
+// The names of the fast paths (fast_paths.h) that this process has used since the last call.
+DETOPS_API std::vector<std::string> TakeUsedFastPaths();
+
 // Such as "13.0", or null in a build without CUDA.
 DETOPS_API const char* CudaVersion();
 

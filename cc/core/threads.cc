@@ -13,7 +13,10 @@
 namespace detops {
 namespace {
 
-constexpr int64_t kCostOfWaking = 1 << 16, kMostTasksPerThread = 32;
+// Waking a thread takes tens of microseconds, in which a core touches about this many elements.
+constexpr int64_t kCostOfWaking = 1 << 16;
+// The smallest task is then 3% of a thread's share, which bounds how unevenly the threads end.
+constexpr int64_t kMostTasksPerThread = 32;
 
 // Shared with helper threads, which may start after the caller has returned. They then find no
 // task left, and never touch `task_`.
@@ -91,31 +94,39 @@ void Cpu::ForEach(int64_t count, const std::function<void(int64_t)>& task) const
 
 void Cpu::ForRanges(int64_t count, int64_t cost,
                     const std::function<void(int64_t, int64_t)>& task) const {
-  if (count == 0) return;
-  if (threads_ == 1) return task(0, count);
+  const std::vector<int64_t> bounds = Split(count, cost);
+  ForEach(static_cast<int64_t>(bounds.size()) - 1,
+          [&](int64_t range) { task(bounds[range], bounds[range + 1]); });
+}
+
+std::vector<int64_t> Cpu::Split(int64_t count, int64_t cost) const {
+  if (count == 0) return {0};
+  if (threads_ == 1) return {0, count};
   // Ranges shrink as the work runs out, so that the threads end together.
   const int64_t least = std::max(count / (kMostTasksPerThread * threads_),
                                  kCostOfWaking / std::max<int64_t>(cost, 1)) +
                         1;
-  std::vector<int64_t> starts = {0};
-  for (int64_t left = count; left > 0; starts.push_back(count - left)) {
+  std::vector<int64_t> bounds = {0};
+  for (int64_t left = count; left > 0; bounds.push_back(count - left)) {
     left -= left < 2 * least ? left : std::max(least, left / (2 * threads_));
   }
-  ForEach(static_cast<int64_t>(starts.size()) - 1,
-          [&](int64_t range) { task(starts[range], starts[range + 1]); });
+  return bounds;
 }
 
 void Cpu::ForParts(int64_t count, int64_t cost,
                    const std::function<void(const Cpu&, int64_t)>& task) const {
-  const Cpu outer = For(TotalCost(count, cost));
-  const Cpu inner = count >= 4 * int64_t{threads_} ? For(0) : outer;
+  const Cpu outer = SerialIfCheap(TotalCost(count, cost));
+  // With four parts for each thread, a thread idles for at most a quarter of the time.
+  const Cpu inner = count >= 4 * int64_t{threads_} ? Serial() : outer;
   outer.ForEach(count, [&](int64_t part) { task(inner, part); });
 }
 
-Cpu Cpu::For(double cost) const {
+Cpu Cpu::Serial() const {
   Cpu cpu = *this;
-  if (cost < 2 * kCostOfWaking) cpu.threads_ = 1;
+  cpu.threads_ = 1;
   return cpu;
 }
+
+Cpu Cpu::SerialIfCheap(double cost) const { return cost < 2 * kCostOfWaking ? Serial() : *this; }
 
 }  // namespace detops

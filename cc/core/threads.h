@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <vector>
 
 #include "cc/core/context.h"
 
@@ -24,13 +25,19 @@ class Cpu {
   void ForRanges(int64_t count, int64_t cost,
                  const std::function<void(int64_t begin, int64_t end)>& task) const;
 
+  // The bounds of those ranges: range n is from element n up to element n + 1.
+  std::vector<int64_t> Split(int64_t count, int64_t cost) const;
+
   // For parts, such as images, that are parallel inside: `inner` is to be used there. It has
   // threads only while there are too few parts to keep them all busy.
   void ForParts(int64_t count, int64_t cost,
                 const std::function<void(const Cpu& inner, int64_t part)>& task) const;
 
-  // Itself, or one without threads when waking them would take longer than the work.
-  Cpu For(double cost) const;
+  // A Cpu that runs everything on the calling thread.
+  Cpu Serial() const;
+
+  // Serial() if work of this cost takes less time than waking a thread, and else this Cpu.
+  Cpu SerialIfCheap(double cost) const;
 
  private:
   const Context* context_;

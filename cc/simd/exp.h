@@ -28,8 +28,11 @@ DETOPS_INLINE Vec<double> Exp(Vec<double> x) {
   return x;
 }
 
-// From e^x to 6.2% more, for x within 87 of 0, and level beyond. NaN gives the upper level.
-// The exponent is written straight into the bits, with the fraction standing in for 2^fraction.
+// Schraudolph's approximation (1999): x / ln 2 is written straight into a float's bits, so that its
+// fraction f gives 1 + f in place of 2^f. The result is from e^x to kRoughExpError times as much,
+// the maximum of (1 + f) / 2^f. `x` is clamped to 87 either way, and NaN counts as 87.
+constexpr float kRoughExpError = 1.0615f;
+
 template <typename R>
 DETOPS_INLINE Vec<R> RoughExp(Vec<R> x) {
   using Limits = std::numeric_limits<R>;

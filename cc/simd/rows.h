@@ -1,14 +1,14 @@
 // Reading and writing a tensor's rows of channels by whole vectors.
 #pragma once
 
-#include "cc/simd/strip.h"
+#include "cc/simd/channel_block.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-// A strip that is still in memory. Loading each vector where it is used leaves registers for sums.
+// Reads like a VecArray, but loads each vector where it is used, which leaves registers for sums.
 template <typename T>
-struct StripAt {
+struct VecArrayInMemory {
   const T* first;
 
   DETOPS_INLINE Vec<Real<T>> operator[](int index) const {
@@ -29,33 +29,31 @@ class Reader {
 
   DETOPS_INLINE Vec<Real<T>> Vector(int64_t offset) const { return Load(At(offset)); }
 
-  // Whether a strip at `offset`, and so any before it, can be read where it lies.
+  // Whether a block of channels at `offset` can be read in place, and not from the padded copy.
   DETOPS_INLINE bool IsDirect(int64_t offset) const { return offset < direct_; }
 
   template <int kVectors>
-  DETOPS_INLINE StripAt<T> Direct(int64_t row, Channels<kVectors> channels) const {
+  DETOPS_INLINE VecArrayInMemory<T> Direct(int64_t row, ChannelBlock<kVectors> channels) const {
     return {data_ + row + channels.first};
   }
 
   template <int kVectors>
-  DETOPS_INLINE Strip<Real<T>, kVectors> Read(int64_t row, Channels<kVectors> channels) const {
-    const StripAt<T> source = {At(row + channels.first)};
-    Strip<Real<T>, kVectors> strip;
-    for (int v = 0; v < kVectors; ++v) strip[v] = source[v];
-    return strip;
+  DETOPS_INLINE VecArray<Real<T>, kVectors> Read(int64_t row,
+                                                 ChannelBlock<kVectors> channels) const {
+    const VecArrayInMemory<T> source = {At(row + channels.first)};
+    VecArray<Real<T>, kVectors> block;
+    for (int v = 0; v < kVectors; ++v) block[v] = source[v];
+    return block;
   }
 
-  // For jumps that the hardware does not foresee. `row` may be past the end.
-  DETOPS_INLINE void Prefetch(int64_t row, Range channels) const {
-    for (int64_t at = row + channels.begin; at < Min(row + channels.end, direct_);
-         at += kCacheLine / sizeof(T)) {
-      __builtin_prefetch(data_ + at);
-    }
+  // For jumps that the hardware does not foresee. `offset` may be past the end.
+  DETOPS_INLINE void Prefetch(int64_t offset) const {
+    __builtin_prefetch(data_ + Min(offset, direct_));
   }
 
-  // The same for a strip, and only as far as the second-level cache.
+  // The same for a block of channels, and only as far as the second-level cache.
   template <int kVectors>
-  DETOPS_INLINE void Prefetch(int64_t row, Channels<kVectors> channels) const {
+  DETOPS_INLINE void Prefetch(int64_t row, ChannelBlock<kVectors> channels) const {
     const T* first = data_ + Min(row + channels.first, direct_);
     for (int at = 0; at < kVectors * kLanes<Real<T>>; at += kCacheLine / sizeof(T)) {
       __builtin_prefetch(first + at, 0, 2);
@@ -63,7 +61,7 @@ class Reader {
   }
 
  private:
-  static constexpr int64_t kReach = kMaxStripVectors * kLanes<Real<T>>;
+  static constexpr int64_t kReach = kMaxBlockVectors * kLanes<Real<T>>;
 
   DETOPS_INLINE const T* At(int64_t offset) const {
     return __builtin_expect(IsDirect(offset), 1) ? data_ + offset : tail_ + (offset - direct_);
@@ -74,11 +72,14 @@ class Reader {
   T tail_[2 * kReach] = {};
 };
 
-// An output too large to stay in the cache is streamed past it, which spares reading each line
-// first and leaves the cache to the inputs.
+// An output that cannot stay in the cache is written with streaming stores, which spare reading
+// each line first and leave the cache to the inputs. Server CPUs have 1 to 4 MiB of last-level
+// cache for each core, so this is the most that two cores can count on.
+constexpr size_t kMinStreamedBytes = 8 << 20;
+
 template <typename T, int kRank>
 bool ExceedsCache(const View<T, kRank>& view) {
-  return view.size() * sizeof(T) >= 8 << 20;
+  return view.size() * sizeof(T) >= kMinStreamedBytes;
 }
 
 // Writes `size` values from `offset` on, and may read a vector past them. EndStreams() must follow.
@@ -88,6 +89,7 @@ void WriteRun(const Out<T, kRank>& tensor, int64_t offset, const Real<T>* values
   T* target = tensor.data + offset;
   int64_t at = 0;
   if (ExceedsCache(tensor)) {
+    RecordUse(FastPath::kStreamingStores);
     at = Min<int64_t>(-reinterpret_cast<uintptr_t>(target) / sizeof(T) % kStep, size);
     StoreFirst(target, Load(values), at);
     for (; at + kStep <= size; at += kStep) Stream(target + at, Load(values + at));
@@ -95,7 +97,7 @@ void WriteRun(const Out<T, kRank>& tensor, int64_t offset, const Real<T>* values
   for (; at < size; at += kStep) StoreFirst(target + at, Load(values + at), size - at);
 }
 
-// Writes rows of a tensor, from one task.
+// Writes rows of a tensor, from one task. Streaming stores need rows of whole cache lines.
 template <typename T>
 class Writer {
  public:
@@ -103,22 +105,24 @@ class Writer {
   Writer(const Out<T, kRank>& view, int64_t row_size)
       : data_(view.data),
         streams_(ExceedsCache(view) && row_size * sizeof(T) % kCacheLine == 0 &&
-                 reinterpret_cast<uintptr_t>(data_) % kCacheLine == 0) {}
+                 reinterpret_cast<uintptr_t>(data_) % kCacheLine == 0) {
+    if (streams_) RecordUse(FastPath::kStreamingStores);
+  }
   Writer(const Writer&) = delete;
   ~Writer() {
     if (streams_) EndStreams();
   }
 
   template <int kVectors>
-  DETOPS_INLINE void Write(int64_t row, Channels<kVectors> channels,
-                           const Strip<Real<T>, kVectors>& strip) const {
+  DETOPS_INLINE void Write(int64_t row, ChannelBlock<kVectors> channels,
+                           const VecArray<Real<T>, kVectors>& block) const {
     constexpr int kStep = kLanes<Real<T>>, kLast = kVectors - 1;
     T* target = data_ + row + channels.first;
     if (streams_) {
-      for (int v = 0; v < kVectors; ++v) Stream(target + v * kStep, strip[v]);
+      for (int v = 0; v < kVectors; ++v) Stream(target + v * kStep, block[v]);
     } else {
-      for (int v = 0; v < kLast; ++v) Store(target + v * kStep, strip[v]);
-      StoreFirst(target + kLast * kStep, strip[kLast], channels.count - kLast * kStep);
+      for (int v = 0; v < kLast; ++v) Store(target + v * kStep, block[v]);
+      StoreFirst(target + kLast * kStep, block[kLast], channels.count - kLast * kStep);
     }
   }
 

@@ -1,13 +1,13 @@
-// Turning a square of vectors on its diagonal.
+// Transposes a square matrix whose rows are vectors.
 #pragma once
 
-#include "cc/simd/strip.h"
+#include "cc/simd/channel_block.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
 template <typename R>
-using Square = Strip<R, kLanes<R>>;
+using Square = VecArray<R, kLanes<R>>;
 
 // Exchanges the blocks of kSize lanes that lie off the diagonal.
 template <int kSize, typename V, size_t... kLane>
@@ -30,7 +30,7 @@ DETOPS_INLINE void Transpose(Square<R>& rows) {
   }
 }
 
-// Combines the lanes of each row, into the lane of its number. It uses up `rows`.
+// Reduces each row: lane n of the result combines all lanes of rows[n]. It overwrites `rows`.
 template <typename R, int kSize = 1, typename Combine>
 DETOPS_INLINE Vec<R> AcrossRows(Square<R>& rows, Combine combine) {
   if constexpr (kSize < kLanes<R>) {

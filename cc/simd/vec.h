@@ -218,17 +218,20 @@ DETOPS_INLINE bool Any(Mask mask) {
   return BitsOf(mask) != 0;
 }
 
-// Calls visit(n) for each bit n that is set, from the lowest.
-template <typename Visit>
-DETOPS_INLINE void ForEachBit(uint64_t bits, Visit visit) {
-  for (; bits != 0; bits &= bits - 1) visit(__builtin_ctzll(bits));
-}
+// For a range-based for over the lanes in which a comparison holds, from the lowest.
+class LanesWhere {
+ public:
+  DETOPS_INLINE explicit LanesWhere(Vec<int32_t> mask) : bits_(BitsOf(mask)) {}
 
-// Calls visit(lane), in order, for the lanes in which a comparison holds.
-template <typename Visit>
-DETOPS_INLINE void ForEachLane(Vec<int32_t> mask, Visit visit) {
-  ForEachBit(BitsOf(mask), visit);
-}
+  DETOPS_INLINE LanesWhere begin() const { return *this; }
+  DETOPS_INLINE uint32_t end() const { return 0; }
+  DETOPS_INLINE bool operator!=(uint32_t end) const { return bits_ != end; }
+  DETOPS_INLINE int operator*() const { return __builtin_ctz(bits_); }
+  DETOPS_INLINE void operator++() { bits_ &= bits_ - 1; }
+
+ private:
+  uint32_t bits_;
+};
 
 // The listed lanes of `a` followed by `b`.
 template <size_t... kLane, typename V>

@@ -29,7 +29,7 @@ cc_library(
 [
     cc_library(
         name = isa,
-        srcs = glob(["cc/*/*cpu.cc"]),
+        srcs = glob(["cc/ops/*/*cpu.cc"]),
         copts = COPTS,
         linkstatic = True,
         local_defines = ["DETOPS_" + isa.upper()] + (["DETOPS_WITHOUT_FLOAT64"] if "avx" in isa else []),
@@ -49,7 +49,7 @@ cc_library(
     srcs = glob([
         "cc/registry.cc",
         "cc/core/*.cc",
-        "cc/*/op.cc",
+        "cc/ops/*/op.cc",
     ]),
     copts = COPTS,
     linkopts = [

@@ -104,7 +104,7 @@ def build_info() -> dict[str, Any]:
 
 
 def raw_op(op: str, /, **arguments: Any) -> Any:
-    """Calls the op `Detops<op>` on tensors, as `cc/*/op.h` declares it.
+    """Calls the op `Detops<op>` on tensors, as `cc/ops/*/op.h` declares it.
 
     A bad shape or attribute is a ValueError, eagerly as in a graph.
     """

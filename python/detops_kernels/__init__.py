@@ -1,6 +1,6 @@
 """The raw kernels of detops on NumPy arrays or PyTorch tensors, without TensorFlow.
 
-For tests and benchmarks. The ops, their tensors and their attributes are those of `cc/*/op.h`.
+For tests and benchmarks. The ops, their tensors and their attributes are those of `cc/ops/*/op.h`.
 
 >>> import numpy as np
 >>> features = np.arange(16, dtype="float32").reshape(1, 4, 4, 1)

@@ -1,7 +1,7 @@
 """Every forward op again in stock TensorFlow, for SavedModels that need no op library.
 
-A form takes and returns what the raw op of its name does (`cc/*/op.h`). `make_portable` puts the
-forms in place of the ops in a graph that is already traced, so that it reaches inside cached
+A fallback takes and returns what the raw op of its name does (`cc/ops/*/op.h`). `make_portable`
+puts them in place of the ops in a graph that is already traced, so that it reaches inside cached
 `tf.function`s and leaves the model as it was.
 """
 

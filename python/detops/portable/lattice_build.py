@@ -67,7 +67,7 @@ def _checked(positions: tf.Tensor) -> tf.Tensor:
 def _enclose(positions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """From `(dims, points)` to each simplex's base, ranks and weights: `(dims + 1, points)`.
 
-    It follows `cc/lattice/simplex.h`.
+    It follows `cc/ops/lattice/simplex.h`.
     """
     real, (dims, points) = positions.dtype, sizes(positions)
     corners, axis = dims + 1, tf.range(dims + 1)[:, None]

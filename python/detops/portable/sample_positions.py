@@ -1,4 +1,4 @@
-"""Where each ROI op samples a bin, along one axis. It follows `cc/roi_sample/samples.h`.
+"""Where each ROI op samples a bin, along one axis. It follows `cc/ops/roi_align/geometry.h`.
 
 Tensors broadcast to `(rois, rows, cols, offset classes, samples)`.
 """

@@ -1,0 +1,125 @@
+// The CPU kernels of deform_conv2d's sampling and of its gradients.
+//
+// The plain algorithm, for each output pixel, kernel position (tap) and offset group:
+//
+//   columns[pixel, tap, group's channels] =
+//       mask * bilinear sample of features at the tap's place + its offset
+//
+// geometry.h finds the sample's cells, and common/bilinear/cpu.h has the sum, its transpose and its
+// derivatives. The matrix product takes most of a call's time, so nothing here is tuned further.
+#include "cc/ops/deform_conv/op.h"
+
+#include "cc/common/bilinear/cpu.h"
+#include "cc/core/by_image.h"
+#include "cc/ops/deform_conv/geometry.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+namespace {
+
+// For Cpu::ForRanges. A sample reads four cells.
+template <typename R>
+int64_t CostOfPixel(const DeformGeometry<R>& geometry) {
+  return 4 * geometry.samples_per_pixel() * RoundUp(geometry.depth + 1, 16);
+}
+
+// Where a tap's row starts in `columns`. `position` is the pixel's place in `pixels`.
+template <typename R>
+DETOPS_INLINE int64_t RowOf(const DeformGeometry<R>& geometry, int64_t position, int64_t tap) {
+  return (position * geometry.taps + tap) * geometry.channels;
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const DeformSample& op, const DeformSample::Args<T>& args) {
+  const DeformGeometry<Real<T>> geometry(op, args);
+  geometry.Check();
+  const Reader<T> features(args.features);
+  cpu.ForRanges(geometry.pixels.size(), CostOfPixel(geometry), [&](int64_t begin, int64_t end) {
+    const Writer<T> columns(args.columns, geometry.depth);
+    for (int64_t position = begin; position < end; ++position) {
+      const Pixel pixel = geometry.PixelAt(position);
+      for (int64_t tap = 0; tap < geometry.taps; ++tap) {
+        for (int64_t group = 0; group < geometry.groups; ++group) {
+          Gather(features, geometry.PlaneOf(pixel.image), geometry.Masked(pixel, group, tap),
+                 geometry.ChannelsOf(group), columns, RowOf(geometry, position, tap));
+        }
+      }
+    }
+  });
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const DeformSampleOffsetsGrad& op,
+         const DeformSampleOffsetsGrad::Args<T>& args) {
+  const DeformGeometry<Real<T>> geometry(op, args);
+  geometry.Check();
+  const Reader<T> features(args.features), grad(args.grad);
+  cpu.ForRanges(geometry.pixels.size(), CostOfPixel(geometry), [&](int64_t begin, int64_t end) {
+    for (int64_t position = begin; position < end; ++position) {
+      const Pixel pixel = geometry.PixelAt(position);
+      for (int64_t tap = 0; tap < geometry.taps; ++tap) {
+        for (int64_t group = 0; group < geometry.groups; ++group) {
+          const auto derivatives = Differentiate(
+              features, geometry.PlaneOf(pixel.image), geometry.Unmasked(pixel, group, tap, true),
+              geometry.ChannelsOf(group), grad, RowOf(geometry, position, tap));
+          geometry.WriteGradients(args, position, pixel, geometry.SampleIndex(group, tap),
+                                  derivatives);
+        }
+      }
+    }
+  });
+}
+
+// Sums the gradient of one offset group's channels of `map`, from these of `pixels`.
+template <typename T, typename R>
+void SumGroup(const Cpu& cpu, const DeformGeometry<R>& geometry, const std::vector<Pixel>& pixels,
+              const std::vector<int64_t>& positions, int64_t group, const Reader<T>& grad, T* map) {
+  constexpr int64_t kRowsAhead = 4;  // to prefetch
+  const MapSlices<T> slices(
+      cpu, {map, geometry.height, geometry.width, geometry.channels, geometry.ChannelsOf(group)},
+      SliceBy::kRows);
+  cpu.ForEach(slices.count(), [&](int64_t slice) {
+    const SliceSums<T> sums(slices, slice);
+    for (int64_t position : positions) {
+      for (int64_t tap = 0; tap < geometry.taps; ++tap) {
+        const auto sample = geometry.Masked(pixels[position], group, tap);
+        if (!sums.slice().Meets(sample.ys.cells())) continue;
+        const int64_t row = RowOf(geometry, position, tap);
+        ScatterGrad(sums.slice(), sample, grad, row, row + kRowsAhead * geometry.channels);
+      }
+    }
+    sums.Store();
+  });
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const DeformSampleGrad& op, const DeformSampleGrad::Args<T>& args) {
+  const DeformGeometry<Real<T>> geometry(op, args);
+  geometry.Check();
+  const Reader<T> grad(args.grad);
+  const int64_t batch = args.features.shape[0];
+  std::vector<Pixel> pixels(geometry.pixels.size());
+  for (size_t position = 0; position < pixels.size(); ++position) {
+    pixels[position] = geometry.PixelAt(static_cast<int64_t>(position));
+  }
+  const ItemsByImage positions(batch, geometry.pixels.size(),
+                               [&](int64_t position) { return pixels[position].image; });
+
+  const int64_t parts = batch * geometry.groups;
+  const int64_t cost = (args.features.size() + 4 * args.grad.size()) / parts;
+  cpu.ForParts(parts, cost, [&](const Cpu& inner, int64_t part) {
+    const int64_t image = part / geometry.groups, group = part % geometry.groups;
+    SumGroup(inner, geometry, pixels, positions[image], group, grad,
+             args.features_grad.data + geometry.PlaneOf(image).origin);
+  });
+}
+
+}  // namespace
+}  // namespace DETOPS_BACKEND
+
+DETOPS_END_TARGET
+DETOPS_KERNEL(DeformSample)
+DETOPS_KERNEL(DeformSampleGrad)
+DETOPS_KERNEL(DeformSampleOffsetsGrad)
+
+}  // namespace detops

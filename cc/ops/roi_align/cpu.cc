@@ -1,0 +1,141 @@
+// The CPU kernel of roi_align, bilinear roi_pool, psroi_pool and deformable_psroi_pool.
+//
+// The plain algorithm, for each bin (i, j) of each ROI:
+//
+//   pooled[roi, i, j, :] = sum over y in row_taps(roi, i), x in column_taps(roi, j)
+//                          of y.weight * x.weight * features[image, y.cell, x.cell, :]
+//
+// geometry.h defines the taps, and Gather() in common/bilinear/cpu.h is this sum. The steps that
+// make it fast, with their gains (docs/architecture.md has the method):
+//
+//   1. Channels are summed several vectors at a time, in registers (roi_align: 5.5x).
+//   2. Samples that share a cell share a tap (roi_align: 1.3x).
+//   3. Bins run in map order, not ROI order (bilinear pooling on the FPN level: 1.45x).
+//   4. Where ROIs overlap heavily, their cells are packed into a tile that stays in the cache
+//      (roi_align: 1.2x, and 1.7x in bfloat16).
+//   5. An output larger than the cache is written with streaming stores (roi_align: 1.5x).
+//
+// And for position-sensitive maps, which are repacked first (layout.h):
+//
+//   6. Repacking transposes in registers (1.4x) and prefetches (1.25x; both on the FPN level).
+//   7. Deformable bins find their taps a vector at a time (1.13x, and 1.2x with 3 classes).
+#include "cc/ops/roi_align/op.h"
+
+#include "cc/common/bilinear/cpu.h"
+#include "cc/common/roi_schedule/packed_tile.h"
+#include "cc/ops/roi_align/cpu_planes.h"
+#include "cc/ops/roi_align/cpu_taps.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+namespace {
+
+// Pools groups of one plane's bins, on one thread.
+template <typename T, typename R = Real<T>>
+class WeightedSumPooler {
+ public:
+  WeightedSumPooler(const Reader<T>& map, Plane plane, int64_t depth, const Out<T, 5>& pooled)
+      : map_(map), plane_(plane), depth_(depth), pooled_(pooled, depth), tile_(map, plane, depth) {}
+
+  void PoolFromMap(const BinGroup<TapSpan<R>>& group) const {
+    for (const BinRef<TapSpan<R>>& bin : group.bins) {
+      Gather(map_, plane_, FootprintOf(bin), {0, depth_}, pooled_, bin.index() * depth_);
+    }
+  }
+
+  void PoolFromPackedTile(const BinGroup<TapSpan<R>>& group) {
+    ListTerms(group);
+    ForEachChannelBlock<T, kPackedBlockVectors>({0, depth_}, [&](auto block) {
+      Pack(block);
+      SumTerms(block);
+    });
+  }
+
+ private:
+  struct Term {
+    int32_t cell;  // in the packed tile
+    R weight;
+  };
+
+  void ListTerms(const BinGroup<TapSpan<R>> group) {
+    Term* next = tile_.Reset(group);
+    for (int64_t n = 0; n < group.bins.size(); ++n) {
+      const Footprint<Taps<R>> footprint = FootprintOf(group.bins[n]);
+      const Term* first = next;
+      for (const Tap<R> y : footprint.ys) {
+        const int32_t row = PackedCell(group, y.cell, 0);
+        for (const Tap<R> x : footprint.xs) *next++ = {row + x.cell, y.weight * x.weight};
+      }
+      tile_.SetBin(n, group.bins[n].index(), {first, next});
+    }
+  }
+
+  template <int kVectors>
+  void Pack(ChannelBlock<kVectors> block) const {
+    Vec<R>* next = packed_.data();
+    for (int64_t cell : tile_.cells()) {
+      const VecArray<R, kVectors> values = map_.Read(cell, block);
+      for (int v = 0; v < kVectors; ++v) *next++ = values[v];
+    }
+  }
+
+  template <int kVectors>
+  [[gnu::noinline]] void SumTerms(ChannelBlock<kVectors> block) const {
+    const Vec<R>* packed = packed_.data();
+    const Span<PackedBin<Term>> bins = tile_.bins();
+    for (int64_t n = 0; n < bins.size(); ++n) {
+      tile_.PrefetchNextBlock(block, n);
+      VecArray<R, kVectors> sum{};
+      for (const Term term : bins[n].terms) {
+        const Vec<R>* cell = packed + int64_t{term.cell} * kVectors;
+        for (int v = 0; v < kVectors; ++v) sum[v] = MulAdd(Broadcast(term.weight), cell[v], sum[v]);
+      }
+      pooled_.Write(bins[n].row, block, sum);
+    }
+  }
+
+  const Reader<T>& map_;
+  const Plane plane_;
+  const int64_t depth_;
+  const Writer<T> pooled_;
+  PackedTile<T, Term> tile_;
+  const Buffer<Vec<R>> packed_{kMaxPackedVectors};
+};
+
+template <typename T, typename R>
+void PoolPlane(const Cpu& cpu, const Reader<T>& map, Plane plane, int64_t depth,
+               const PlaneTaps<R>& taps, const Out<T, 5>& pooled) {
+  BinSchedule schedule(cpu, taps.bins(), depth);
+  cpu.ForEach(schedule.workers(), [&](int64_t) {
+    WeightedSumPooler<T> pooler(map, plane, depth, pooled);
+    std::vector<BinRef<TapSpan<R>>> storage;
+    for (int64_t n; (n = schedule.Take()) < schedule.size();) {
+      const BinGroup<TapSpan<R>> group = schedule.Group(n, storage);
+      group.should_pack() ? pooler.PoolFromPackedTile(group) : pooler.PoolFromMap(group);
+    }
+  });
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const RoiSample& op, const RoiSample::Args<T>& args) {
+  const SampleLayout<Real<T>> layout(op, args);
+  const RoisByImage rois = CheckedRois(layout);
+  rois.ZeroPadding(args.pooled.data);
+  for (const PlaneStack<Real<T>>& stack : PlaneStacksOf(layout)) {
+    Buffer<T> repacked(0);
+    const Reader<T> planes = ReadPlanes(cpu, stack, args.features.data, repacked);
+    const int64_t cost = CeilDiv(rois.cost_per_image(), layout.planes());
+    cpu.ForParts(stack.count(), cost, [&](const Cpu& inner, int64_t n) {
+      const PlaneTaps taps(inner, layout, rois[stack.ImageOf(n)], stack.PlaneOf(n));
+      PoolPlane(inner, planes, stack.At(n), layout.depth, taps, args.pooled);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace DETOPS_BACKEND
+
+DETOPS_END_TARGET
+DETOPS_KERNEL(RoiSample)
+
+}  // namespace detops

@@ -1,0 +1,236 @@
+// The GPU kernels of roi_align, bilinear roi_pool, psroi_pool and deformable_psroi_pool.
+//
+// The plain algorithm is that of cpu.cc: a bin is a weighted sum over its row and column taps. Here
+// a thread computes one bin for a pack of four channels, so that a warp reads consecutive memory.
+//
+//   1. A first launch finds every bin's taps, once for all channels, and merges those of one cell.
+//   2. A position-sensitive map is repacked (layout.h), so that its packs are contiguous too.
+//   3. The features' gradient is added with atomics (gpu/scatter.h). That of the offsets is a sum
+//      over a few threads for each offset.
+#include "cc/ops/roi_align/op.h"
+
+#include "cc/common/bilinear/gpu.h"
+#include "cc/common/rois/gpu_bad_rois.h"
+#include "cc/ops/roi_align/layout.h"
+
+namespace detops {
+namespace {
+
+// The taps of every bin, found once for all channels.
+template <typename R>
+struct Bins : SampleLayout<R> {
+  struct List {
+    int32_t image;  // -1 for a bad ROI
+    int32_t count;
+  };
+
+  Bins(const Gpu& gpu, const SampleLayout<R>& geometry)
+      : SampleLayout<R>(geometry),
+        capacity(this->max_taps()),
+        lists(gpu.Scratch<List>(this->rois.count() * this->lists_per_roi())),
+        taps(gpu.Scratch<Tap<R>>(this->rois.count() * this->lists_per_roi() * capacity)) {}
+
+  DETOPS_INLINE int64_t count() const { return this->rois.count() * this->bins_per_roi(); }
+
+  DETOPS_INLINE Bin BinAt(int64_t index) const {
+    const int64_t place = index / this->classes, line = place / this->cols, roi = line / this->rows;
+    return {roi, static_cast<int32_t>(line - roi * this->rows),
+            static_cast<int32_t>(place - line * this->cols),
+            static_cast<int32_t>(index - place * this->classes)};
+  }
+
+  DETOPS_INLINE int64_t ListIndex(const Bin& bin, Axis axis) const {
+    return bin.roi * this->lists_per_roi() + this->ListOf(bin, axis);
+  }
+
+  DETOPS_INLINE Footprint<Taps<R>> FootprintOf(const Bin& bin) const {
+    const int64_t y = ListIndex(bin, kY), x = ListIndex(bin, kX);
+    return {{taps + y * capacity, taps + y * capacity + lists[y].count},
+            {taps + x * capacity, taps + x * capacity + lists[x].count}};
+  }
+
+  DETOPS_INLINE bool OfBadRoi(const Bin& bin) const { return lists[ListIndex(bin, kY)].image < 0; }
+
+  DETOPS_INLINE Plane PlaneFor(const Bin& bin) const {
+    const int64_t image = lists[ListIndex(bin, kY)].image;
+    return this->PlaneAt(this->repacked() ? image * this->planes() + this->PlaneOf(bin) : image);
+  }
+
+  int64_t planes_size() const { return this->batch * this->planes() * this->plane_size(); }
+
+  int64_t capacity;
+  List* lists;
+  Tap<R>* taps;
+};
+
+// The `list` of geometry.h. The last two stay in registers until the samples pass them.
+template <typename R>
+class TapList {
+ public:
+  DETOPS_INLINE TapList(Tap<R>* taps, int64_t capacity) : taps_(taps), capacity_(capacity) {}
+
+  DETOPS_INLINE void Add(const Tap<R>& tap) {
+    if (tap.weight != 0 && count_ < capacity_) taps_[count_++] = tap;
+  }
+
+  DETOPS_INLINE void Merge(const Tap<R>& low, const Tap<R>& high) {
+    if (low.cell != low_.cell) {
+      Add(low_);
+      if (low.cell != high_.cell) Add(high_);
+      low_ = low.cell == high_.cell ? high_ : Tap<R>{};
+      high_ = {};
+    }
+    low_ = {low.cell, low_.weight + low.weight, low_.slope + low.slope};
+    high_ = {high.cell, high_.weight + high.weight, high_.slope + high.slope};
+  }
+
+  // Returns the number of taps.
+  DETOPS_INLINE int32_t Finish() {
+    Add(low_);
+    Add(high_);
+    return count_;
+  }
+
+ private:
+  Tap<R>* taps_;
+  int64_t capacity_;
+  int32_t count_ = 0;
+  Tap<R> low_ = {}, high_ = {};
+};
+
+template <typename R>
+Bins<R> FindTaps(const Gpu& gpu, const SampleLayout<R>& geometry) {
+  const Bins<R> bins(gpu, geometry);
+  gpu.ForEach(bins.rois.count(), bins.lists_per_roi(),
+              [=] DETOPS_DEVICE(int64_t roi, int64_t list) {
+                // The inverse of ListOf.
+                const Axis axis = (bins.offsets ? list % 2 == 0 : list < bins.rows) ? kY : kX;
+                const auto line = static_cast<int32_t>(axis == kY ? list : list - bins.rows);
+                const Bin bin = bins.offsets ? bins.BinAt(roi * bins.bins_per_roi() + list / 2)
+                                             : Bin{roi, line, line, 0};
+
+                const int64_t index = bins.ListIndex(bin, axis), image = bins.rois.Image(roi);
+                TapList<R> taps(bins.taps + index * bins.capacity, bins.capacity);
+                const bool bad = bins.IsBad(roi);
+                if (!bad && image >= 0 && bins.cells() > 0) bins.TapsOf(bin, axis, taps);
+                bins.lists[index] = {bad ? -1 : static_cast<int32_t>(Max<int64_t>(image, 0)),
+                                     taps.Finish()};
+              });
+  return bins;
+}
+
+// Calls move(offset in the map, offset in the planes, pack) for each pack of each cell of each
+// plane.
+template <typename R, typename Move>
+void ForEachPlanePack(const Gpu& gpu, const SampleLayout<R>& g, Move move) {
+  const int64_t packs = CeilDiv(g.depth, kPack);
+  gpu.ForEach(g.batch * g.cells(), packs * g.planes(), [=] DETOPS_DEVICE(int64_t cell, int64_t n) {
+    const int64_t image = cell / g.cells(), plane = n / packs;
+    const Plane to = g.PlaneAt(image * g.planes() + plane);
+    move(cell * g.channels + g.FirstChannel(plane), to.At(0, cell - image * g.cells()),
+         n - plane * packs);
+  });
+}
+
+template <typename T>
+Rows<const T> Repacked(const Gpu& gpu, const Bins<Real<T>>& bins, const T* map) {
+  if (!bins.repacked()) return {map, bins.depth};
+  const Rows<T> planes(gpu.Scratch<T>(bins.planes_size()), bins.depth, bins.stride);
+  const int64_t groups = bins.groups();
+  ForEachPlanePack(gpu, bins, [=] DETOPS_DEVICE(int64_t from, int64_t to, int64_t pack) {
+    Pack<Real<T>> values{};
+    for (int i = 0; i < kPack; ++i) {
+      if (planes.Has(pack, i)) values[i] = Widen(map[from + (pack * kPack + i) * groups]);
+    }
+    planes.Write(to, pack, values);
+  });
+  return {planes.data, bins.depth, bins.stride};
+}
+
+template <typename T>
+void Unpack(const Gpu& gpu, const Bins<Real<T>>& bins, const Rows<const T>& planes, T* map) {
+  const int64_t groups = bins.groups();
+  ForEachPlanePack(gpu, bins, [=] DETOPS_DEVICE(int64_t to, int64_t from, int64_t pack) {
+    const Pack<Real<T>> values = planes.Read(from, pack);
+    for (int i = 0; i < kPack; ++i) {
+      if (planes.Has(pack, i)) map[to + (pack * kPack + i) * groups] = Narrow<T>(values[i]);
+    }
+  });
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const RoiSample& op, const RoiSample::Args<T>& args) {
+  const auto bins = FindTaps(gpu, SampleLayout<Real<T>>(op, args));
+  const Rows<const T> planes = Repacked(gpu, bins, args.features.data);
+  const Rows<T> pooled(args.pooled.data, bins.depth);
+  gpu.ForEach(bins.count(), pooled.packs(), [=] DETOPS_DEVICE(int64_t index, int64_t pack) {
+    const Bin bin = bins.BinAt(index);
+    const Pack<Real<T>> sum = Gather(planes, bins.PlaneFor(bin), bins.FootprintOf(bin), pack);
+    pooled.Write(index * bins.depth, pack, bins.OfBadRoi(bin) ? NanPack<Real<T>>() : sum);
+  });
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
+  using R = Real<T>;
+  const auto bins = FindTaps(gpu, SampleLayout<R>(op, args));
+  const Rows<const T> grads(args.grad.data, bins.depth);
+  T* planes = bins.repacked() ? gpu.Scratch<T>(bins.planes_size()) : args.features_grad.data;
+  const SumTarget<T> target = {planes, bins.planes_size(), bins.depth, bins.stride, bins.count()};
+  Scatter(gpu, target, bins.count(), grads.packs(),
+          [=] DETOPS_DEVICE(int64_t index, int64_t pack, const Sums<R>& sums) {
+            const Bin bin = bins.BinAt(index);
+            ScatterGrad(sums, bins.PlaneFor(bin), bins.FootprintOf(bin), pack,
+                        grads.Read(index * bins.depth, pack));
+          });
+  if (bins.repacked()) {
+    Unpack<T>(gpu, bins, {planes, bins.depth, bins.stride}, args.features_grad.data);
+  }
+  FillImagesWithNan(gpu, args.features_grad, ImagesOfBadRois(gpu, bins, bins.batch));
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const RoiSampleOffsetsGrad& op,
+         const RoiSampleOffsetsGrad::Args<T>& args) {
+  using R = Real<T>;
+  R* offsets_grad = args.offsets_grad.data;
+  if (args.grad.size() == 0) return gpu.Fill(offsets_grad, args.offsets_grad.size(), 0);
+  const auto bins = FindTaps(gpu, SampleLayout<R>(op, args));
+  const Rows<const T> planes = Repacked(gpu, bins, args.features.data);
+  const Rows<const T> grads(args.grad.data, bins.depth);
+
+  gpu.SumLanes(
+      args.offsets_grad.size() / 2,
+      [=] DETOPS_DEVICE(int64_t pair, int lane) {
+        const int64_t part = pair / bins.classes, line = part / bins.part_cols;
+        const Range rows =
+            BinsOf(static_cast<int32_t>(line % bins.part_rows), bins.rows, bins.part_rows);
+        const Range cols =
+            BinsOf(static_cast<int32_t>(part % bins.part_cols), bins.cols, bins.part_cols);
+        Bin bin = {line / bins.part_rows, 0, 0, static_cast<int32_t>(pair % bins.classes)};
+        Pack<R> derivatives{};
+        for (bin.row = static_cast<int32_t>(rows.begin); bin.row < rows.end; ++bin.row) {
+          for (bin.col = static_cast<int32_t>(cols.begin); bin.col < cols.end; ++bin.col) {
+            for (int64_t pack = lane; pack < grads.packs(); pack += kSumLanes) {
+              Differentiate(planes, bins.PlaneFor(bin), bins.FootprintOf(bin), pack,
+                            grads.Read(bins.Index(bin) * bins.depth, pack), derivatives);
+            }
+          }
+        }
+        return derivatives;
+      },
+      [=] DETOPS_DEVICE(int64_t pair, const Pack<R>& derivatives) {
+        offsets_grad[2 * pair] = derivatives[kByOffsetX];
+        offsets_grad[2 * pair + 1] = derivatives[kByOffsetY];
+      });
+  FillRowsWithNan(gpu, args.offsets_grad, bins.rois.count(),
+                  [=] DETOPS_DEVICE(int64_t roi) { return bins.IsBad(roi); });
+}
+
+}  // namespace
+
+DETOPS_KERNEL(RoiSample)
+DETOPS_KERNEL(RoiSampleGrad)
+DETOPS_KERNEL(RoiSampleOffsetsGrad)
+
+}  // namespace detops

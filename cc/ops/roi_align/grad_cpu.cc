@@ -1,0 +1,223 @@
+// The CPU gradients of the ops in cpu.cc.
+//
+// The plain algorithm for the features is the transpose of the forward sum. For each bin:
+//
+//   features_grad[image, y.cell, x.cell, :] += y.weight * x.weight * grad[roi, i, j, :]
+//
+// Each thread owns a slice of the map (simd/map_slice.h), so there are no atomics. For the offsets,
+// each bin takes the same sum as the forward pass with one weight replaced by its slope, and the
+// dot product of that with its gradient.
+//
+// Both share the forward pass's taps and repacking. The other steps, with their gains on a forward
+// and backward pass together (docs/architecture.md has the method):
+//
+//   1. Bins run in map order (bilinear pooling: 1.3x; roi_align: 1.15x).
+//   2. That order reads `grad` at random, so later bins' rows are prefetched (roi_align: 1.12x).
+//   3. Consecutive bins on the same 2 x 2 cells are summed in registers (bilinear pooling: 1.2x).
+#include "cc/ops/roi_align/op.h"
+
+#include "cc/common/bilinear/cpu.h"
+#include "cc/common/roi_schedule/order.h"
+#include "cc/ops/roi_align/cpu_planes.h"
+#include "cc/ops/roi_align/cpu_taps.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+namespace {
+
+// Adds the gradients of one plane's bins to one slice of it.
+template <typename T, typename R = Real<T>>
+class SliceBackward {
+ public:
+  SliceBackward(Span<BinRef<TapSpan<R>>> bins, const MapSlice<R>& slice, const Reader<T>& grad,
+                int64_t depth)
+      : slice_(slice), grad_(grad), depth_(depth), bins_(bins.size()) {
+    for (const BinRef<TapSpan<R>>& bin : bins) {
+      bins_[count_] = bin;
+      count_ += slice.Meets({bin.ys->begin, bin.ys->end});
+    }
+  }
+
+  void AddAll() const {
+    const bool sorted = IsWorthSorting(depth_);
+    for (int64_t n = 0; n < count_;) {
+      if (const int sharing = sorted ? CountSharingCells(n) : 0; sharing > 1) {
+        AddToSharedCells(n, sharing);
+        n += sharing;
+      } else {
+        ScatterGrad(slice_, FootprintOf(bins_[n]), grad_, RowOf(n), RowOf(n + kAhead));
+        ++n;
+      }
+    }
+  }
+
+ private:
+  // In bins: how far ahead to prefetch, and so the most that are summed together.
+  static constexpr int kAhead = 8;
+
+  DETOPS_INLINE int64_t RowOf(int64_t n) const {
+    return bins_[Min(n, count_ - 1)].index() * depth_;
+  }
+
+  // How many bins from `first` on read the same 2 x 2 cells of the slice, and no others. Most bins
+  // of bilinear pooling read just 2 x 2 cells, and so do those of any small ROI.
+  DETOPS_INLINE int CountSharingCells(int64_t first) const {
+    const int32_t y = bins_[first].ys->begin, x = bins_[first].xs->begin;
+    if (!slice_.Holds(y) || !slice_.Holds(y + 1)) return 0;
+    const auto is_pair = [](const AxisSpan* span, int32_t cell) {
+      return span->begin == cell && span->end == cell + 2;
+    };
+    int count = 0;
+    for (int64_t n = first; n < Min(first + kAhead, count_); ++n, ++count) {
+      if (!is_pair(bins_[n].ys, y) || !is_pair(bins_[n].xs, x)) break;
+    }
+    return count;
+  }
+
+  // Gives the same bits as ScatterGrad() on one bin after another.
+  void AddToSharedCells(int64_t first, int count) const {
+    RecordUse(FastPath::kSharedCells);
+    struct {
+      int64_t row, later_row;
+      R weights[4];
+    } bins[kAhead];
+    for (int n = 0; n < count; ++n) {
+      const Tap<R>*ys = bins_[first + n].ys->taps, *xs = bins_[first + n].xs->taps;
+      bins[n].row = RowOf(first + n);
+      bins[n].later_row = RowOf(first + n + kAhead);
+      for (int cell = 0; cell < 4; ++cell) {
+        bins[n].weights[cell] = ys[cell / 2].weight * xs[cell % 2].weight;
+      }
+    }
+    const int32_t y = bins_[first].ys->begin, x = bins_[first].xs->begin;
+    const MapSlice<R> slice = slice_;  // A copy, which the stores below cannot alias.
+    ForEachChannelBlock<T, kMaxBlockVectors / 4>(slice.channels, [&](auto block) DETOPS_INLINED {
+      constexpr int kVectors = block.kVectors;
+      const auto place = [&](int at) {
+        const int cell = at / kVectors;
+        return slice.At(y + cell / 2, x + cell % 2, block.first + at % kVectors * kLanes<R>);
+      };
+      VecArray<R, 4 * kVectors> sums;
+      for (int at = 0; at < 4 * kVectors; ++at) sums[at] = Load(place(at));
+      for (int n = 0; n < count; ++n) {
+        grad_.Prefetch(bins[n].later_row, block);
+        const auto terms = grad_.Read(bins[n].row, block);
+        for (int at = 0; at < 4 * kVectors; ++at) {
+          sums[at] =
+              MulAdd(Broadcast(bins[n].weights[at / kVectors]), terms[at % kVectors], sums[at]);
+        }
+      }
+      for (int at = 0; at < 4 * kVectors; ++at) Store(place(at), sums[at]);
+    });
+  }
+
+  const MapSlice<R> slice_;
+  const Reader<T>& grad_;
+  const int64_t depth_;
+  const Buffer<BinRef<TapSpan<R>>> bins_;  // those that read the slice's rows
+  int64_t count_ = 0;
+};
+
+template <typename T, typename R>
+void SumPlane(const Cpu& cpu, const SampleLayout<R>& layout, const PlaneTaps<R>& taps,
+              const Reader<T>& grad, T* plane) {
+  const MapBins<TapSpan<R>> bins = taps.bins();
+  const Buffer<BinRef<TapSpan<R>>> ordered = OrderBins(bins, layout.depth);
+  // A repacked plane's padding channels are summed too, and then ignored.
+  const MapToSum<T> map = {plane, layout.height, layout.width, layout.stride, {0, layout.stride}};
+  const MapSlices<T> slices(cpu, map, SliceBy::kRows);
+  cpu.ForEach(slices.count(), [&](int64_t n) {
+    const SliceSums<T> sums(slices, n);
+    SliceBackward<T>({&ordered[0], &ordered[bins.size()]}, sums.slice(), grad, layout.depth)
+        .AddAll();
+    sums.Store();
+  });
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
+  const SampleLayout<Real<T>> layout(op, args);
+  const RoisByImage rois = CheckedRois(layout);
+  const Reader<T> grad(args.grad);
+  for (const PlaneStack<Real<T>>& stack : PlaneStacksOf(layout)) {
+    T* map = args.features_grad.data + stack.map_offset();
+    const Buffer<T> repacked(layout.repacked() ? stack.size() : 0);
+    T* planes = layout.repacked() ? repacked.data() : map;
+    const int64_t cost = CeilDiv(rois.cost_per_image(), layout.planes());
+    cpu.ForParts(stack.count(), cost, [&](const Cpu& inner, int64_t n) {
+      const PlaneTaps taps(inner, layout, rois[stack.ImageOf(n)], stack.PlaneOf(n));
+      SumPlane(inner, layout, taps, grad, planes + stack.At(n).origin);
+    });
+    if (layout.repacked()) Repack<Direction::kPlanesToMap>(cpu, stack, planes, map);
+  }
+}
+
+// Indexed like the bins of the pooled tensor.
+template <typename R>
+using BinDerivatives = std::vector<std::array<R, kDerivatives>>;
+
+template <typename T, typename R>
+void DifferentiatePlane(const Cpu& cpu, const Reader<T>& map, Plane plane, int64_t depth,
+                        const PlaneTaps<R>& taps, const Reader<T>& grad,
+                        BinDerivatives<R>& derivatives) {
+  const MapBins<TapSpan<R>> bins = taps.bins();
+  const Buffer<BinRef<TapSpan<R>>> ordered = OrderBins(bins, depth);
+  cpu.ForRanges(bins.size(), CostOfBin(depth), [&](int64_t begin, int64_t end) {
+    for (int64_t n = begin; n < end; ++n) {
+      const int64_t index = ordered[n].index();
+      derivatives[index] =
+          Differentiate(map, plane, FootprintOf(ordered[n]), {0, depth}, grad, index * depth);
+    }
+  });
+}
+
+template <typename R>
+void AddUpByOffset(const SampleLayout<R>& layout, const BinDerivatives<R>& derivatives, Range rois,
+                   R* offsets_grad) {
+  for (Bin bin = {rois.begin, 0, 0, 0}; bin.roi < rois.end; ++bin.roi) {
+    for (bin.row = 0; bin.row < layout.rows; ++bin.row) {
+      for (bin.col = 0; bin.col < layout.cols; ++bin.col) {
+        R* sums = offsets_grad + layout.OffsetsAt(bin);
+        for (int32_t k = 0; k < layout.classes; ++k) {
+          sums[2 * k] += derivatives[layout.Index(bin) + k][kByOffsetX];
+          sums[2 * k + 1] += derivatives[layout.Index(bin) + k][kByOffsetY];
+        }
+      }
+    }
+  }
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
+         const RoiSampleOffsetsGrad::Args<T>& args) {
+  using R = Real<T>;
+  std::fill_n(args.offsets_grad.data, args.offsets_grad.size(), R{0});
+  if (args.grad.size() == 0) return;
+  const SampleLayout<R> layout(op, args);
+  const RoisByImage rois = CheckedRois(layout);
+  const Reader<T> grad(args.grad);
+
+  // Bins in different planes can share an offset, so their derivatives are added up afterwards.
+  BinDerivatives<R> derivatives(layout.rois.count() * layout.bins_per_roi());
+  for (const PlaneStack<R>& stack : PlaneStacksOf(layout)) {
+    Buffer<T> repacked(0);
+    const Reader<T> planes = ReadPlanes(cpu, stack, args.features.data, repacked);
+    const int64_t cost = CeilDiv(rois.cost_per_image(), layout.planes());
+    cpu.ForParts(stack.count(), cost, [&](const Cpu& inner, int64_t n) {
+      const PlaneTaps taps(inner, layout, rois[stack.ImageOf(n)], stack.PlaneOf(n));
+      DifferentiatePlane(inner, planes, stack.At(n), layout.depth, taps, grad, derivatives);
+    });
+  }
+  cpu.ForRanges(layout.rois.count(), 16 * layout.bins_per_roi(), [&](int64_t begin, int64_t end) {
+    AddUpByOffset(layout, derivatives, {begin, end}, args.offsets_grad.data);
+  });
+}
+
+}  // namespace
+}  // namespace DETOPS_BACKEND
+
+DETOPS_END_TARGET
+DETOPS_KERNEL(RoiSampleGrad)
+DETOPS_KERNEL(RoiSampleOffsetsGrad)
+
+}  // namespace detops
