@@ -6,7 +6,9 @@
 //       mask * bilinear sample of features at the tap's place + its offset
 //
 // geometry.h finds the sample's cells, and common/bilinear/cpu.h has the sum, its transpose and its
-// derivatives. The matrix product takes most of a call's time, so nothing here is tuned further.
+// derivatives. With many channels, the matrix product takes most of a call's time. With few, it
+// pays to unroll the loops for a sample that has all four cells, as nearly all do (1.4x with 3
+// channels; docs/architecture.md has the method).
 #include "cc/ops/deform_conv/op.h"
 
 #include "cc/common/bilinear/cpu.h"
@@ -21,6 +23,17 @@ namespace {
 template <typename R>
 int64_t CostOfPixel(const DeformGeometry<R>& geometry) {
   return 4 * geometry.samples_per_pixel() * RoundUp(geometry.depth + 1, 16);
+}
+
+template <typename R>
+DETOPS_INLINE bool HasFourCells(const Footprint<TapPair<R>>& sample) {
+  return sample.ys.cells().size() + sample.xs.cells().size() == 4;
+}
+
+// The same taps, in lists whose length the compiler knows.
+template <typename R>
+DETOPS_INLINE Footprint<std::array<Tap<R>, 2>> Unrolled(const Footprint<TapPair<R>>& sample) {
+  return {{sample.ys.low, sample.ys.high}, {sample.xs.low, sample.xs.high}};
 }
 
 // Where a tap's row starts in `columns`. `position` is the pixel's place in `pixels`.
@@ -40,8 +53,12 @@ void Run(const Cpu& cpu, const DeformSample& op, const DeformSample::Args<T>& ar
       const Pixel pixel = geometry.PixelAt(position);
       for (int64_t tap = 0; tap < geometry.taps; ++tap) {
         for (int64_t group = 0; group < geometry.groups; ++group) {
-          Gather(features, geometry.PlaneOf(pixel.image), geometry.Masked(pixel, group, tap),
-                 geometry.ChannelsOf(group), columns, RowOf(geometry, position, tap));
+          const auto sample = geometry.Masked(pixel, group, tap);
+          const Plane plane = geometry.PlaneOf(pixel.image);
+          const Range channels = geometry.ChannelsOf(group);
+          const int64_t row = RowOf(geometry, position, tap);
+          HasFourCells(sample) ? Gather(features, plane, Unrolled(sample), channels, columns, row)
+                               : Gather(features, plane, sample, channels, columns, row);
         }
       }
     }
@@ -59,9 +76,14 @@ void Run(const Cpu& cpu, const DeformSampleOffsetsGrad& op,
       const Pixel pixel = geometry.PixelAt(position);
       for (int64_t tap = 0; tap < geometry.taps; ++tap) {
         for (int64_t group = 0; group < geometry.groups; ++group) {
-          const auto derivatives = Differentiate(
-              features, geometry.PlaneOf(pixel.image), geometry.Unmasked(pixel, group, tap, true),
-              geometry.ChannelsOf(group), grad, RowOf(geometry, position, tap));
+          const auto sample = geometry.Unmasked(pixel, group, tap, true);
+          const Plane plane = geometry.PlaneOf(pixel.image);
+          const Range channels = geometry.ChannelsOf(group);
+          const int64_t row = RowOf(geometry, position, tap);
+          const auto derivatives =
+              HasFourCells(sample)
+                  ? Differentiate(features, plane, Unrolled(sample), channels, grad, row)
+                  : Differentiate(features, plane, sample, channels, grad, row);
           geometry.WriteGradients(args, position, pixel, geometry.SampleIndex(group, tap),
                                   derivatives);
         }
@@ -85,7 +107,9 @@ void SumGroup(const Cpu& cpu, const DeformGeometry<R>& geometry, const std::vect
         const auto sample = geometry.Masked(pixels[position], group, tap);
         if (!sums.slice().Meets(sample.ys.cells())) continue;
         const int64_t row = RowOf(geometry, position, tap);
-        ScatterGrad(sums.slice(), sample, grad, row, row + kRowsAhead * geometry.channels);
+        const int64_t later_row = row + kRowsAhead * geometry.channels;
+        HasFourCells(sample) ? ScatterGrad(sums.slice(), Unrolled(sample), grad, row, later_row)
+                             : ScatterGrad(sums.slice(), sample, grad, row, later_row);
       }
     }
     sums.Store();

@@ -23,7 +23,7 @@
 
 #include "cc/common/bilinear/cpu.h"
 #include "cc/common/roi_schedule/packed_tile.h"
-#include "cc/ops/roi_align/cpu_planes.h"
+#include "cc/ops/roi_align/cpu_repack.h"
 #include "cc/ops/roi_align/cpu_taps.h"
 
 namespace detops {
@@ -102,12 +102,14 @@ class WeightedSumPooler {
   const Buffer<Vec<R>> packed_{kMaxPackedVectors};
 };
 
+// Writes the bins of `rois` that read plane `index` of one image's `planes`.
 template <typename T, typename R>
-void PoolPlane(const Cpu& cpu, const Reader<T>& map, Plane plane, int64_t depth,
-               const PlaneTaps<R>& taps, const Out<T, 5>& pooled) {
-  BinSchedule schedule(cpu, taps.bins(), depth);
+void PoolPlane(const Cpu& cpu, const SampleLayout<R>& layout, const std::vector<int64_t>& rois,
+               const Reader<T>& planes, int64_t index, const Out<T, 5>& pooled) {
+  const PlaneTaps<R> taps(cpu, layout, rois, index);
+  BinSchedule schedule(cpu, taps.bins(), layout.depth);
   cpu.ForEach(schedule.workers(), [&](int64_t) {
-    WeightedSumPooler<T> pooler(map, plane, depth, pooled);
+    WeightedSumPooler<T> pooler(planes, layout.PlaneAt(index), layout.depth, pooled);
     std::vector<BinRef<TapSpan<R>>> storage;
     for (int64_t n; (n = schedule.Take()) < schedule.size();) {
       const BinGroup<TapSpan<R>> group = schedule.Group(n, storage);
@@ -116,20 +118,30 @@ void PoolPlane(const Cpu& cpu, const Reader<T>& map, Plane plane, int64_t depth,
   });
 }
 
+template <typename T, typename R>
+void PoolPositionSensitive(const Cpu& cpu, const SampleLayout<R>& layout,
+                           const std::vector<int64_t>& rois, const T* map,
+                           const Out<T, 5>& pooled) {
+  const Buffer<T> repacked(layout.repacked_size());
+  Repack<Direction::kMapToPlanes>(cpu, layout, map, repacked.data());
+  const Reader<T> planes(repacked.data(), layout.repacked_size());
+  cpu.ForParts(layout.planes(), CostOfPlane(layout, rois), [&](const Cpu& inner, int64_t plane) {
+    PoolPlane(inner, layout, rois, planes, plane, pooled);
+  });
+}
+
 template <typename T>
 void Run(const Cpu& cpu, const RoiSample& op, const RoiSample::Args<T>& args) {
   const SampleLayout<Real<T>> layout(op, args);
   const RoisByImage rois = CheckedRois(layout);
   rois.ZeroPadding(args.pooled.data);
-  for (const PlaneStack<Real<T>>& stack : PlaneStacksOf(layout)) {
-    Buffer<T> repacked(0);
-    const Reader<T> planes = ReadPlanes(cpu, stack, args.features.data, repacked);
-    const int64_t cost = CeilDiv(rois.cost_per_image(), layout.planes());
-    cpu.ForParts(stack.count(), cost, [&](const Cpu& inner, int64_t n) {
-      const PlaneTaps taps(inner, layout, rois[stack.ImageOf(n)], stack.PlaneOf(n));
-      PoolPlane(inner, planes, stack.At(n), layout.depth, taps, args.pooled);
-    });
-  }
+  cpu.ForParts(layout.batch, rois.cost_per_image(), [&](const Cpu& inner, int64_t image) {
+    if (rois[image].empty()) return;
+    const T* map = args.features.data + image * layout.image_size();
+    if (layout.repacked())
+      return PoolPositionSensitive(inner, layout, rois[image], map, args.pooled);
+    PoolPlane(inner, layout, rois[image], Reader<T>(map, layout.image_size()), 0, args.pooled);
+  });
 }
 
 }  // namespace

@@ -20,6 +20,13 @@ RoisByImage CheckedRois(const SampleLayout<R>& layout) {
   return rois;
 }
 
+// For Cpu::ForParts.
+template <typename R>
+int64_t CostOfPlane(const SampleLayout<R>& layout, const std::vector<int64_t>& rois) {
+  const int64_t bins = CeilDiv(rois.size() * layout.bins_per_roi(), layout.planes());
+  return layout.plane_size() + bins * CostOfBin(layout.depth);
+}
+
 template <typename R>
 class PlaneTaps {
  public:

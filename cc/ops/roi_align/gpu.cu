@@ -56,7 +56,7 @@ struct Bins : SampleLayout<R> {
     return this->PlaneAt(this->repacked() ? image * this->planes() + this->PlaneOf(bin) : image);
   }
 
-  int64_t planes_size() const { return this->batch * this->planes() * this->plane_size(); }
+  int64_t planes_size() const { return this->batch * this->repacked_size(); }
 
   int64_t capacity;
   List* lists;

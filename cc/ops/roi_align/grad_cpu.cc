@@ -18,7 +18,7 @@
 
 #include "cc/common/bilinear/cpu.h"
 #include "cc/common/roi_schedule/order.h"
-#include "cc/ops/roi_align/cpu_planes.h"
+#include "cc/ops/roi_align/cpu_repack.h"
 #include "cc/ops/roi_align/cpu_taps.h"
 
 namespace detops {
@@ -38,7 +38,7 @@ class SliceBackward {
     }
   }
 
-  void AddAll() const {
+  [[gnu::noinline]] void AddAll() const {
     const bool sorted = IsWorthSorting(depth_);
     for (int64_t n = 0; n < count_;) {
       if (const int sharing = sorted ? CountSharingCells(n) : 0; sharing > 1) {
@@ -118,9 +118,12 @@ class SliceBackward {
   int64_t count_ = 0;
 };
 
+// Writes the gradient of plane `index` of one image's `planes`.
 template <typename T, typename R>
-void SumPlane(const Cpu& cpu, const SampleLayout<R>& layout, const PlaneTaps<R>& taps,
-              const Reader<T>& grad, T* plane) {
+void SumPlane(const Cpu& cpu, const SampleLayout<R>& layout, const std::vector<int64_t>& rois,
+              const Reader<T>& grad, T* planes, int64_t index) {
+  const PlaneTaps<R> taps(cpu, layout, rois, index);
+  T* plane = planes + layout.PlaneAt(index).origin;
   const MapBins<TapSpan<R>> bins = taps.bins();
   const Buffer<BinRef<TapSpan<R>>> ordered = OrderBins(bins, layout.depth);
   // A repacked plane's padding channels are summed too, and then ignored.
@@ -134,22 +137,26 @@ void SumPlane(const Cpu& cpu, const SampleLayout<R>& layout, const PlaneTaps<R>&
   });
 }
 
+template <typename T, typename R>
+void SumPositionSensitive(const Cpu& cpu, const SampleLayout<R>& layout,
+                          const std::vector<int64_t>& rois, const Reader<T>& grad, T* map) {
+  const Buffer<T> planes(layout.repacked_size());
+  cpu.ForParts(layout.planes(), CostOfPlane(layout, rois), [&](const Cpu& inner, int64_t plane) {
+    SumPlane(inner, layout, rois, grad, planes.data(), plane);
+  });
+  Repack<Direction::kPlanesToMap>(cpu, layout, planes.data(), map);
+}
+
 template <typename T>
 void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
   const SampleLayout<Real<T>> layout(op, args);
   const RoisByImage rois = CheckedRois(layout);
   const Reader<T> grad(args.grad);
-  for (const PlaneStack<Real<T>>& stack : PlaneStacksOf(layout)) {
-    T* map = args.features_grad.data + stack.map_offset();
-    const Buffer<T> repacked(layout.repacked() ? stack.size() : 0);
-    T* planes = layout.repacked() ? repacked.data() : map;
-    const int64_t cost = CeilDiv(rois.cost_per_image(), layout.planes());
-    cpu.ForParts(stack.count(), cost, [&](const Cpu& inner, int64_t n) {
-      const PlaneTaps taps(inner, layout, rois[stack.ImageOf(n)], stack.PlaneOf(n));
-      SumPlane(inner, layout, taps, grad, planes + stack.At(n).origin);
-    });
-    if (layout.repacked()) Repack<Direction::kPlanesToMap>(cpu, stack, planes, map);
-  }
+  cpu.ForParts(layout.batch, rois.cost_per_image(), [&](const Cpu& inner, int64_t image) {
+    T* map = args.features_grad.data + image * layout.image_size();
+    if (layout.repacked()) return SumPositionSensitive(inner, layout, rois[image], grad, map);
+    SumPlane(inner, layout, rois[image], grad, map, 0);
+  });
 }
 
 // Indexed like the bins of the pooled tensor.
@@ -157,17 +164,23 @@ template <typename R>
 using BinDerivatives = std::vector<std::array<R, kDerivatives>>;
 
 template <typename T, typename R>
-void DifferentiatePlane(const Cpu& cpu, const Reader<T>& map, Plane plane, int64_t depth,
-                        const PlaneTaps<R>& taps, const Reader<T>& grad,
+void DifferentiateImage(const Cpu& cpu, const SampleLayout<R>& layout,
+                        const std::vector<int64_t>& rois, const T* map, const Reader<T>& grad,
                         BinDerivatives<R>& derivatives) {
-  const MapBins<TapSpan<R>> bins = taps.bins();
-  const Buffer<BinRef<TapSpan<R>>> ordered = OrderBins(bins, depth);
-  cpu.ForRanges(bins.size(), CostOfBin(depth), [&](int64_t begin, int64_t end) {
-    for (int64_t n = begin; n < end; ++n) {
-      const int64_t index = ordered[n].index();
-      derivatives[index] =
-          Differentiate(map, plane, FootprintOf(ordered[n]), {0, depth}, grad, index * depth);
-    }
+  const Buffer<T> repacked(layout.repacked() ? layout.repacked_size() : 0);
+  if (layout.repacked()) Repack<Direction::kMapToPlanes>(cpu, layout, map, repacked.data());
+  const Reader<T> planes(layout.repacked() ? repacked.data() : map, layout.repacked_size());
+  const int64_t depth = layout.depth;
+  cpu.ForParts(layout.planes(), CostOfPlane(layout, rois), [&](const Cpu& inner, int64_t plane) {
+    const PlaneTaps<R> taps(inner, layout, rois, plane);
+    const Buffer<BinRef<TapSpan<R>>> bins = OrderBins(taps.bins(), depth);
+    inner.ForRanges(taps.bins().size(), CostOfBin(depth), [&](int64_t begin, int64_t end) {
+      for (int64_t n = begin; n < end; ++n) {
+        derivatives[bins[n].index()] =
+            Differentiate(planes, layout.PlaneAt(plane), FootprintOf(bins[n]), {0, depth}, grad,
+                          bins[n].index() * depth);
+      }
+    });
   });
 }
 
@@ -199,15 +212,11 @@ void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
 
   // Bins in different planes can share an offset, so their derivatives are added up afterwards.
   BinDerivatives<R> derivatives(layout.rois.count() * layout.bins_per_roi());
-  for (const PlaneStack<R>& stack : PlaneStacksOf(layout)) {
-    Buffer<T> repacked(0);
-    const Reader<T> planes = ReadPlanes(cpu, stack, args.features.data, repacked);
-    const int64_t cost = CeilDiv(rois.cost_per_image(), layout.planes());
-    cpu.ForParts(stack.count(), cost, [&](const Cpu& inner, int64_t n) {
-      const PlaneTaps taps(inner, layout, rois[stack.ImageOf(n)], stack.PlaneOf(n));
-      DifferentiatePlane(inner, planes, stack.At(n), layout.depth, taps, grad, derivatives);
-    });
-  }
+  cpu.ForParts(layout.batch, rois.cost_per_image(), [&](const Cpu& inner, int64_t image) {
+    if (rois[image].empty()) return;
+    const T* map = args.features.data + image * layout.image_size();
+    DifferentiateImage(inner, layout, rois[image], map, grad, derivatives);
+  });
   cpu.ForRanges(layout.rois.count(), 16 * layout.bins_per_roi(), [&](int64_t begin, int64_t end) {
     AddUpByOffset(layout, derivatives, {begin, end}, args.offsets_grad.data);
   });

@@ -62,6 +62,8 @@ struct SampleLayout {
   DETOPS_INLINE int64_t planes() const { return groups() * classes; }
   DETOPS_INLINE bool repacked() const { return planes() > 1; }
   DETOPS_INLINE int64_t plane_size() const { return cells() * stride; }
+  DETOPS_INLINE int64_t image_size() const { return cells() * channels; }
+  DETOPS_INLINE int64_t repacked_size() const { return planes() * plane_size(); }
   DETOPS_INLINE Plane PlaneAt(int64_t index) const { return {index * plane_size(), width, stride}; }
   DETOPS_INLINE int64_t PlaneOf(const Bin& bin) const {
     const int32_t group =

@@ -88,7 +88,7 @@ class MaxPoolBackward {
         grad_(grad),
         tile_(features, plane, plane.stride) {}
 
-  void AddFromMap(const BinGroup<AxisSpan>& group) const {
+  [[gnu::noinline]] void AddFromMap(const BinGroup<AxisSpan>& group) const {
     constexpr int64_t kBinsAhead = 2;
     const Span<BinRef<AxisSpan>> bins = group.bins;
     for (int64_t n = 0; n < bins.size(); ++n) {
