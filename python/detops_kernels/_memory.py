@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 
 Description = tuple[int, str, Sequence[int]]
 """A tensor as the binding takes it: address, type name and shape."""
+
+_CACHE_LINE = 64
 
 
 def _numpy_type(name: str) -> Any:
@@ -33,7 +36,11 @@ class NumpyMemory:
         return array.ctypes.data, array.dtype.name, array.shape
 
     def empty(self, dtype: str, shape: Sequence[int]) -> np.ndarray:
-        return np.empty(shape, _numpy_type(dtype))
+        """Aligned to a cache line, as TensorFlow's tensors are: streaming stores need that."""
+        element = np.dtype(_numpy_type(dtype))
+        size = math.prod(shape) * element.itemsize
+        memory = np.empty(size + _CACHE_LINE, np.uint8)
+        return np.ndarray(shape, element, memory, -memory.ctypes.data % _CACHE_LINE)
 
     def scratch(self, size: int) -> int:
         self._scratch.append(np.full(size, 0xCD, np.uint8))

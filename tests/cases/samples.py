@@ -191,16 +191,16 @@ SPREAD = {
 }
 
 
-# Wide maps, read so often that the CPU works on patches of them.
-_PATCH = {"shape": (1, 19, 26), "depth": 155, "rois": 90}
-PATCHED = {
-    "max_pool": pooling("roi_pool", output_size=(5, 2), **_PATCH),
-    "roi_align": pooling("roi_align", output_size=(5, 4), sampling_ratio=2, **_PATCH),
-    "adaptive_align": pooling("roi_align", output_size=(4, 6), **_PATCH),
+# Maps of many channels, read so often that the CPU packs tiles of them.
+_OVERLAP = {"shape": (1, 19, 26), "depth": 155, "rois": 90}
+OVERLAPPING = {
+    "max_pool": pooling("roi_pool", output_size=(5, 2), **_OVERLAP),
+    "roi_align": pooling("roi_align", output_size=(5, 4), sampling_ratio=2, **_OVERLAP),
+    "adaptive_align": pooling("roi_align", output_size=(4, 6), **_OVERLAP),
     "fine_align": pooling("roi_align", output_size=(40, 35), shape=(1, 9, 7), depth=64, rois=4),
-    "bilinear_pool": pooling("roi_pool", output_size=(5, 4), method="bilinear", **_PATCH),
+    "bilinear_pool": pooling("roi_pool", output_size=(5, 4), method="bilinear", **_OVERLAP),
     "deformable_pool": pooling(
-        "deformable_psroi_pool", output_size=4, group_size=1, offsets=(2, 1), **_PATCH
+        "deformable_psroi_pool", output_size=4, group_size=1, offsets=(2, 1), **_OVERLAP
     ),
 }
 

@@ -13,7 +13,7 @@ pytestmark = [
     samples.each(
         samples.CROWDED
         | samples.SPREAD
-        | {f"patched_{name}": call for name, call in samples.PATCHED.items()}
+        | {f"overlapping_{name}": call for name, call in samples.OVERLAPPING.items()}
     ),
 ]
 

@@ -46,20 +46,18 @@ def test_gradients_have_the_same_bits_on_every_run():
 def test_matching_needs_no_table_of_anchors_by_truths():
     anchors, truths = 100_000, 2_000
     script = f"""
-        import resource, sys
+        from benchmarks import resident
         from tests.cases import samples
         from tests.ops.modes import EAGER
 
-        def peak_after(truths):
-            EAGER.forward(samples.matching(batch=1, anchors={anchors}, truths=truths))
-            unit = 1 if sys.platform == "darwin" else 1024
-            return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-        before = peak_after(2)
-        print(peak_after({truths}) - before)
+        EAGER.forward(samples.matching(batch=1, anchors={anchors}, truths=2))
+        call = samples.matching(batch=1, anchors={anchors}, truths={truths})
+        before = resident.reset_peak()
+        EAGER.forward(call)
+        print(resident.peak_mebibytes() - before)
     """
     # Even a table of bytes would be four times this.
-    assert int(run_python(script, CUDA_VISIBLE_DEVICES="")) < anchors * truths / 4
+    assert float(run_python(script, CUDA_VISIBLE_DEVICES="")) * 2**20 < anchors * truths / 4
 
 
 def test_memory_is_flat_over_ten_thousand_calls():

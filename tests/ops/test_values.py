@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from detops_kernels._binding import take_used_fast_paths
 from tests.cases import checks, samples
 from tests.cases.calls import (
     HALF_TYPES,
@@ -69,13 +70,16 @@ def test_batch_equals_its_images(call):
         assert_results_close(EAGER.forward(call.replace(**alone)), want, 1e-6)
 
 
+@pytest.mark.usefixtures("on_cpu")
 @pytest.mark.parametrize("op", ["roi_pool", "roi_align"])
 def test_output_too_large_for_the_cache(op):
-    """From 16 MiB on, the CPU writes it in another way."""
-    call = samples.pooling(op, shape=(1, 20, 30), depth=400, rois=240, output_size=7)
-    whole = EAGER.forward(call)
+    """The CPU writes it with streaming stores, which need TensorFlow's tensors to be aligned."""
+    call = samples.pooling(op, shape=(1, 20, 30), depth=400, rois=120, output_size=7)
+    take_used_fast_paths()
     halves = [EAGER.forward(call.replace(rois=rois)) for rois in np.split(call["rois"], 2)]
-    assert halves[0].nbytes < 2**24 < whole.nbytes
+    assert "streaming_stores" not in take_used_fast_paths()
+    whole = EAGER.forward(call)
+    assert "streaming_stores" in take_used_fast_paths()
     assert_same_bits(whole, np.concatenate(halves))
 
 

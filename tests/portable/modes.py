@@ -1,4 +1,4 @@
-"""The public functions as an implementation whose ops are the portable forms."""
+"""The public functions as an implementation whose ops are the portable fallbacks."""
 
 import functools
 from unittest import mock
@@ -6,19 +6,19 @@ from unittest import mock
 import tensorflow as tf
 
 from detops import _library
-from detops.portable import FORMS, make_portable, run_form
+from detops.portable import FALLBACKS, make_portable, run_fallback
 from detops.serving.graph_file import foreign_ops
 from tests.ops import modes
 
 
 class Eager:
-    """Calls the forms directly, which is quick enough for every vector."""
+    """Calls the fallbacks directly, which is quick enough for every vector."""
 
     def forward(self, call):
-        forms = mock.NonCallableMock(spec=[])
-        for op in FORMS:
-            setattr(forms, f"Detops{op}", functools.partial(run_form, op))
-        with mock.patch.object(_library, "_RAW_OPS", forms):
+        fallbacks = mock.NonCallableMock(spec=[])
+        for op in FALLBACKS:
+            setattr(fallbacks, f"Detops{op}", functools.partial(run_fallback, op))
+        with mock.patch.object(_library, "_RAW_OPS", fallbacks):
             return modes.EAGER.forward(call)
 
 

@@ -1,18 +1,14 @@
-"""The portable forms at the benchmark's sizes: the kernels' results, in bounded memory."""
+"""The portable fallbacks at the benchmark's sizes: the kernels' results, in bounded memory."""
 
 import inspect
 import json
-import re
-import sys
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import pytest
 import tensorflow as tf
 
 import detops
-from benchmarks import workloads
+from benchmarks import resident, workloads
 from benchmarks.agreement import check_agreement
 from benchmarks.contenders import detops_tf
 from benchmarks.tasks import TASKS
@@ -23,11 +19,8 @@ INFERENCE = [
     *("roi_max_pool", "roi_bilinear_pool", "roi_align", "psroi_pool", "deformable_psroi_pool"),
     *("deform_conv2d", "nms", "dense_crf"),
 ]
-MOST_MEGABYTES = 400
-
-
-def peak_megabytes():
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+# The bounds that docs/serving.md gives.
+MOST_MEGABYTES = dict.fromkeys(INFERENCE, 150) | {"dense_crf": 250}
 
 
 def function_of(task):
@@ -49,16 +42,14 @@ def megabytes_used(name):
         return tf.nest.flatten(function(**tensors))
 
     run = rewritten(results, {name: tf.TensorSpec(x.shape, x.dtype) for name, x in inputs.items()})
-    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from the present.
-    before = peak_megabytes()
+    before = resident.reset_peak()
     got = run(inputs)
-    used = peak_megabytes() - before
+    used = (resident.peak_mebibytes() - before) * 2**20 / 1e6
     want = results({name: tf.constant(x) for name, x in inputs.items()})
     check_agreement(task.name, got, list(map(np.asarray, want)), task.tolerances)
     return round(used)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_benchmark_sizes():
     script = """
         import json
@@ -69,4 +60,5 @@ def test_benchmark_sizes():
     freeing = {"TF_ENABLE_ONEDNN_OPTS": "0", "MALLOC_MMAP_THRESHOLD_": "262144"}
     used = json.loads(run_python(script, CUDA_VISIBLE_DEVICES="", **freeing))
     print(used)
-    assert 0 < max(used.values()) < MOST_MEGABYTES
+    assert max(used.values()) > 0
+    assert not {name: size for name, size in used.items() if size > MOST_MEGABYTES[name]}

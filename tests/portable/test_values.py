@@ -1,9 +1,9 @@
-"""The portable forms against the vectors and references that the kernels pass."""
+"""The portable fallbacks against the vectors and references that the kernels pass."""
 
 import numpy as np
 import pytest
 
-from detops.portable import FORMS, taps
+from detops.portable import FALLBACKS, taps
 from detops_kernels import OPS
 from tests.cases import checks, samples, vectors, worked_examples
 from tests.cases.calls import HALF_TYPES, Call, Reference, assert_results_close, named, tolerance
@@ -20,7 +20,7 @@ def assert_matches_reference(mode, call):
 
 def test_every_forward_op_has_a_form():
     backward = {op for op in OPS if op.endswith("Grad")} | {"RoiMaxPoolSelect"}
-    assert FORMS.keys() == OPS.keys() - backward
+    assert FALLBACKS.keys() == OPS.keys() - backward
 
 
 @pytest.mark.parametrize("vector", vectors.cases(*TRANSLATIONS))

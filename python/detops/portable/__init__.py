@@ -5,7 +5,7 @@ puts them in place of the ops in a graph that is already traced, so that it reac
 `tf.function`s and leaves the model as it was.
 """
 
-from detops.portable.forms import FORMS, run_form
+from detops.portable.fallbacks import FALLBACKS, run_fallback
 from detops.portable.rewriting import make_portable
 
-__all__ = ["FORMS", "make_portable", "run_form"]
+__all__ = ["FALLBACKS", "make_portable", "run_fallback"]

@@ -1,4 +1,4 @@
-"""Replaces our ops in a traced graph by calls of their forms."""
+"""Replaces our ops in a traced graph by calls of their fallbacks."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from detops.portable.forms import FORMS, run_form
+from detops.portable.fallbacks import FALLBACKS, run_fallback
 from detops_kernels import OPS
 
 PREFIX = "Detops"
@@ -27,20 +27,20 @@ def make_portable(graph: tf.compat.v1.GraphDef) -> None:
     Raises:
         ValueError: The graph computes a gradient of one of our ops.
     """
-    forms = _TracedForms()
-    _rewrite(graph.node, {}, forms)
+    fallbacks = _TracedFallbacks()
+    _rewrite(graph.node, {}, fallbacks)
     for function in graph.library.function:
         names = [argument.name for argument in function.signature.input_arg]
         arguments = dict(zip(names, _shapes(function, "_input_shapes"), strict=False))
-        renamed = _rewrite(function.node_def, arguments, forms)
+        renamed = _rewrite(function.node_def, arguments, fallbacks)
         for node in function.node_def:
             node.input[:] = [renamed.get(name, name) for name in node.input]
         for output, name in list(function.ret.items()):
             function.ret[output] = renamed.get(name, name)
-    graph.library.function.extend(forms.library.values())
+    graph.library.function.extend(fallbacks.library.values())
 
 
-def _rewrite(nodes: Any, arguments: dict[str, Any], forms: _TracedForms) -> dict[str, str]:
+def _rewrite(nodes: Any, arguments: dict[str, Any], fallbacks: _TracedFallbacks) -> dict[str, str]:
     """Returns the new names that the outputs of the rewritten nodes have within a function."""
     by_name = {node.name: node for node in nodes}
 
@@ -57,14 +57,14 @@ def _rewrite(nodes: Any, arguments: dict[str, Any], forms: _TracedForms) -> dict
     renamed = {}
     for node, input_shapes in zip(ours, shapes, strict=True):
         op = node.op.removeprefix(PREFIX)
-        if op not in FORMS:
+        if op not in FALLBACKS:
             raise ValueError(
                 f"The model computes a gradient ({node.op}, at {node.name}), and only forward "
-                'ops have a portable form. Export it with ops="native".'
+                'ops have a fallback in stock ops. Export it with ops="native".'
             )
         for index, output in enumerate(OPS[op].outputs):
             renamed[f"{node.name}:{output}:0"] = f"{node.name}:output:{index}"
-        _make_call(node, forms.of(node, input_shapes))
+        _make_call(node, fallbacks.of(node, input_shapes))
     return renamed
 
 
@@ -88,8 +88,8 @@ def _definition(op: str) -> Any:
     return tf.Graph().op_def_for_type(op)
 
 
-def _make_call(node: NodeDef, form: Any) -> None:
-    signature = form.function_def.signature
+def _make_call(node: NodeDef, fallback: Any) -> None:
+    signature = fallback.function_def.signature
     for name in [name for name in node.attr if name != "_output_shapes"]:
         del node.attr[name]
     node.op = "StatefulPartitionedCall"
@@ -98,8 +98,8 @@ def _make_call(node: NodeDef, form: Any) -> None:
     node.attr["Tout"].list.type.extend(argument.type for argument in signature.output_arg)
 
 
-class _TracedForms:
-    """Traces each form once for each set of shapes, types and attributes."""
+class _TracedFallbacks:
+    """Traces each fallback once for each set of shapes, types and attributes."""
 
     def __init__(self) -> None:
         self.library: dict[str, Any] = {}
@@ -118,11 +118,11 @@ class _TracedForms:
         return self._traces[key]
 
     def _trace(self, op: str, attrs: dict[str, Any], specs: list[tf.TensorSpec]) -> Any:
-        def form(*inputs: tf.Tensor) -> Any:
-            return run_form(op, **dict(zip(OPS[op].inputs, inputs, strict=True)), **attrs)
+        def fallback(*inputs: tf.Tensor) -> Any:
+            return run_fallback(op, **dict(zip(OPS[op].inputs, inputs, strict=True)), **attrs)
 
-        form.__name__ = f"portable_{op}"
-        trace = tf.function(form, autograph=False).get_concrete_function(*specs)
+        fallback.__name__ = f"portable_{op}"
+        trace = tf.function(fallback, autograph=False).get_concrete_function(*specs)
         for function in (trace.function_def, *trace.graph.as_graph_def().library.function):
             self.library[function.signature.name] = function
         return trace

@@ -1,4 +1,4 @@
-"""The table of forms."""
+"""The fallback of each raw op: the same function, written in stock TensorFlow ops."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from detops.portable.roi_sample import roi_sample
 from detops.portable.target_assign import target_assign
 from detops_kernels import OPS
 
-FORMS: dict[str, Callable[..., Any]] = {
+FALLBACKS: dict[str, Callable[..., Any]] = {
     "RoiMaxPool": roi_max_pool,
     "RoiSample": roi_sample,
     "DeformSample": deform_sample,
@@ -34,8 +34,8 @@ FORMS: dict[str, Callable[..., Any]] = {
 }
 
 
-def run_form(op: str, /, **arguments: Any) -> Any:
+def run_fallback(op: str, /, **arguments: Any) -> Any:
     """`raw_op` in stock ops. Attributes and static shapes must have passed the op's own check."""
     arguments = {**OPS[op].attrs, **arguments}
     floats = {name: float(np.float32(x)) for name, x in arguments.items() if isinstance(x, float)}
-    return FORMS[op](**arguments | floats)
+    return FALLBACKS[op](**arguments | floats)

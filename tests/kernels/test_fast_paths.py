@@ -1,10 +1,12 @@
-"""The calls on which the CPU kernels take shortcuts, with the values that could mislead them."""
+"""Calls that reach the CPU kernels' optimisations, with the values that could mislead them."""
 
+import contextlib
 import itertools
 
 import numpy as np
 import pytest
 
+from detops_kernels._binding import take_used_fast_paths
 from tests.cases import samples
 from tests.cases.calls import (
     HALF_TYPES,
@@ -20,12 +22,18 @@ from tests.kernels.driver import CPU_BACKENDS, Kernels, needs_emulated, on_backe
 
 pytestmark = on_backends(CPU_BACKENDS)
 
-STREAMED_BYTES = 8 << 20
+
+@contextlib.contextmanager
+def using(fast_path, expected=True):
+    """Fails unless the kernels that run inside use this one of `cc/core/fast_paths.h`."""
+    take_used_fast_paths()
+    yield
+    assert (fast_path in take_used_fast_paths()) == expected
 
 
-def _patched(name, dtype):
+def _overlapping(name, dtype):
     """Ties everywhere, and a few zeros of either sign, infinities and NaNs."""
-    call = samples.PATCHED[name]
+    call = samples.OVERLAPPING[name]
     features = call["features"].round()
     if name == "max_pool":
         rng = np.random.default_rng(1)
@@ -36,45 +44,65 @@ def _patched(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, *HALF_TYPES], ids=np.dtype)
-@pytest.mark.parametrize("name", samples.PATCHED)
+@pytest.mark.parametrize("name", samples.OVERLAPPING)
 @pytest.mark.sweep(but_every=5)
-def test_patches(kernels, name, dtype):
-    assert_matches_reference(kernels, _patched(name, dtype))
+def test_packed_tiles(kernels, name, dtype):
+    with using("packed_tile"):
+        assert_matches_reference(kernels, _overlapping(name, dtype))
 
 
-@pytest.mark.parametrize("name", samples.PATCHED)
+@pytest.mark.parametrize("name", samples.OVERLAPPING)
 def test_a_roi_has_the_same_bits_alone_as_in_a_crowd(kernels, name):
-    call = _patched(name, np.float32)
+    call = _overlapping(name, np.float32)
     alone = call.replace(**{k: call[k][:1] for k in ("rois", "offsets") if k in call.tensors})
-    assert_same_bits(kernels.forward(call)[:1], kernels.forward(alone))
+    with using("packed_tile"):
+        in_a_crowd = kernels.forward(call)[:1]
+    # One ROI of 40 x 35 bins is a crowd by itself.
+    with using("packed_tile", name == "fine_align"):
+        assert_same_bits(in_a_crowd, kernels.forward(alone))
 
 
-@pytest.mark.parametrize("name", samples.PATCHED)
-def test_threads_do_not_choose_between_patch_and_map(kernels, name):
+@pytest.mark.parametrize("options", [{"method": "bilinear"}, {"method": "max"}], ids=str)
+def test_sorted_bins_on_a_map_that_is_not_crowded(kernels, options):
+    call = samples.pooling("roi_pool", shape=(2, 40, 50), depth=70, output_size=3, **options)
+    with using("sorted_bins"):
+        assert_matches_reference(kernels, call)
+
+
+def test_gradients_of_bins_that_share_their_cells(kernels):
+    with using("shared_cells"):
+        assert_matches_reference(kernels, samples.OVERLAPPING["bilinear_pool"])
+
+
+@pytest.mark.parametrize("name", samples.OVERLAPPING)
+def test_threads_do_not_choose_between_packed_tile_and_map(kernels, name):
     # The two paths can leave different signs on a NaN.
-    call = samples.PATCHED[name].with_entry("features", np.s_[:, ::2, ::3], np.inf)
+    call = samples.OVERLAPPING[name].with_entry("features", np.s_[:, ::2, ::3], np.inf)
     call = call.with_entry("features", np.s_[:, 1::2, ::3], -np.inf)
     call = call.with_entry("features", np.s_[:, :, 1::3], np.nan).astype(np.float16)
-    one, many = (Kernels(kernels.backend, threads=n).forward(call) for n in (1, 16))
+    with using("packed_tile"):
+        one, many = (Kernels(kernels.backend, threads=n).forward(call) for n in (1, 16))
     assert_same_bits(one, many)
 
 
 @pytest.mark.parametrize("name", ["roi_align", "bilinear_pool"])
-def test_flipped_boxes_in_patches(kernels, name):
-    call = samples.PATCHED[name]
+def test_flipped_boxes_in_packed_tiles(kernels, name):
+    call = samples.OVERLAPPING[name]
     flipped = call["rois"][::2, [0, 3, 4, 1, 2]]
-    assert_matches_reference(kernels, call.with_entry("rois", np.s_[::2], flipped))
+    with using("packed_tile"):
+        assert_matches_reference(kernels, call.with_entry("rois", np.s_[::2], flipped))
 
 
 @pytest.mark.parametrize("sampling_ratio", [1, 2, 3, 4, 5])
-def test_deformable_sides_that_share_a_vector(kernels, sampling_ratio):
+def test_deformable_taps_that_share_a_vector(kernels, sampling_ratio):
     options = {"output_size": 2, "sampling_ratio": sampling_ratio, "offset_scale": 0.25}
     call = samples.pooling("deformable_psroi_pool", rois=45, offsets=(2, 1), **options)
     # Samples on cells' centres or clamped to the edge must not read the next cell.
     call = call.with_entry("rois", np.s_[:12, 1:], [1, 1, 4, 4])
     call = call.with_entry("offsets", np.s_[:12], call["offsets"][:12].round() + 0.5)
     call = call.with_entry("offsets", np.s_[13, 0, 1], [1e30, -1e30])
-    assert_matches_reference(kernels, call)
+    with using("vector_taps", sampling_ratio <= 4):
+        assert_matches_reference(kernels, call)
 
     call = call.with_entry("features", np.s_[:, [2, 5], :, :4], np.inf)
     expected = Reference().forward(call)
@@ -92,7 +120,8 @@ def test_deformable_weights_have_the_bits_of_the_scalar_code(kernels, sampling_r
     # With a channel for each cell, a bin's output is its weights.
     cells = np.eye(7 * 9, dtype=np.float32).reshape(1, 7, 9, -1)
     call = call.replace(features=cells.repeat(2, axis=0))
-    assert_same_bits(kernels.forward(call), Kernels("emulated").forward(call))
+    with using("vector_taps"):
+        assert_same_bits(kernels.forward(call), Kernels("emulated").forward(call))
 
 
 def _on_a_grid(**options):
@@ -117,11 +146,12 @@ def _on_a_grid(**options):
         "usual": _on_a_grid(negative_mining_ratio=3.0),
         "mining_lower": _on_a_grid(negative_mining_ratio=50.0, negative_mining_thresh=0.125),
         "matching_lower": _on_a_grid(negative_mining_ratio=1.0, overlap_threshold=0.25),
-        "claims_only": _on_a_grid(overlap_threshold=0.0),
+        "bipartite_only": _on_a_grid(overlap_threshold=0.0),
     }
 )
 def test_skipped_anchors(kernels, call):
-    assert_matches_reference(kernels, call)
+    with using("skipped_anchors"):
+        assert_matches_reference(kernels, call)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, *HALF_TYPES], ids=np.dtype)
@@ -132,63 +162,74 @@ def test_rows_of_logits_of_any_length(kernels, classes, dtype):
     for anchor, extreme in enumerate([np.nan, np.inf, -np.inf, 200, -200]):
         call = call.with_entry("logits", np.s_[:, 10 + 9 * anchor, 1], extreme)
         call = call.with_entry("logits", np.s_[:, 100 + 9 * anchor, 0], extreme)
-    assert_matches_reference(kernels, call.astype(dtype))
+    with using("estimated_negatives"):
+        assert_matches_reference(kernels, call.astype(dtype))
 
 
 @pytest.mark.parametrize("wanted", [1, 2, 60, 900, 2000])
-def test_hard_negatives_that_share_a_pile(kernels, wanted):
+def test_hard_negatives_that_share_a_bucket(kernels, wanted):
     call = samples.matching(
         anchors=1024, truths=0, negative_mining_ratio=1.0, minimum_negative_samples=wanted
     )
-    assert_matches_reference(kernels, call.with_entry("logits", np.s_[:, ::16, 0], -9))
+    # The hardest of all is always near enough to the cutoff to need its exact score.
+    with using("estimated_negatives") if wanted > 2 else contextlib.nullcontext():
+        assert_matches_reference(kernels, call.with_entry("logits", np.s_[:, ::16, 0], -9))
+
+
+def test_hard_negatives_whose_estimates_are_in_the_wrong_order(kernels):
+    # The scores lie within 10% of each other, and are sums of different terms, whose errors differ.
+    call = samples.matching(
+        anchors=4000, truths=0, classes=2, negative_mining_ratio=1.0, minimum_negative_samples=2000
+    )
+    rng = np.random.default_rng(0)
+    scores = rng.permuted(np.tile(np.linspace(1, 1.1, 4000), (2, 1)), axis=1)
+    share = rng.uniform(0.01, 0.99, scores.shape)
+    logits = np.log(np.stack([np.ones_like(scores), scores * share, scores * (1 - share)], -1))
+    assert_matches_reference(kernels, call.replace(logits=logits.astype(np.float32)))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64], ids=np.dtype)
-def test_streamed_box_targets(kernels, dtype):
-    # With an odd number of anchors, the images start at different places in a cache line.
-    call = samples.matching(batch=5, anchors=5003, classes=90, negative_mining_ratio=3.0)
-    assert call["logits"].nbytes >= STREAMED_BYTES
+def test_targets_that_start_anywhere_in_a_cache_line(kernels, dtype):
+    call = samples.matching(batch=5, anchors=503, negative_mining_ratio=3.0)
     assert_matches_reference(kernels, call.astype(dtype))
 
 
-def test_streamed_box_targets_without_mining(kernels):
-    call = samples.matching(batch=3, anchors=175001, truths=2)
-    assert 3 * call["anchors"].nbytes >= STREAMED_BYTES
-    assert_matches_reference(kernels, call)
-
-
 @pytest.mark.parametrize("threshold", [0.0, 0.1, 0.5, 0.7, 1.0])
-def test_nms_across_sizes(kernels, threshold):
+def test_nms_across_areas(kernels, threshold):
     # Nested boxes reach the greatest IoU that their areas allow.
     rng = np.random.default_rng(0)
     sides = np.exp(rng.uniform(-12, 12, (1, 900, 1)))
     boxes = np.concatenate([0 * sides, 0 * sides, sides, sides], -1).astype(np.float32)
     scores = samples.normal(rng, 1, 900)
     call = Call("nms", boxes=boxes, scores=scores, max_outputs=900, iou_threshold=threshold)
-    assert_matches_reference(kernels, call)
+    with using("skipped_areas", threshold > 0):
+        assert_matches_reference(kernels, call)
 
 
 def test_streamed_rows_of_a_filter(kernels):
     call = samples.filtering(shape=(2, 10001), channels=105, dimensions=1)
-    assert call["values"].nbytes >= STREAMED_BYTES
     second = call.replace(values=call["values"][1:], positions=call["positions"][1:])
-    assert_same_bits(kernels.forward(call)[1:], kernels.forward(second))
+    with using("streaming_stores"):
+        streamed = kernels.forward(call)
+    with using("streaming_stores", False):
+        assert_same_bits(streamed[1:], kernels.forward(second))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, *HALF_TYPES], ids=np.dtype)
 def test_streamed_swap(kernels, dtype):
     values = samples.normal(np.random.default_rng(0), 2, 1501, 1403).astype(dtype)
-    assert values.nbytes >= STREAMED_BYTES
-    assert kernels.run("SwapAxes", values=values).tobytes() == values.swapaxes(1, 2).tobytes()
+    with using("streaming_stores"):
+        assert kernels.run("SwapAxes", values=values).tobytes() == values.swapaxes(1, 2).tobytes()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, *HALF_TYPES], ids=np.dtype)
 @pytest.mark.parametrize("op", ["roi_pool", "roi_align"])
 def test_streamed_bins(kernels, op, dtype):
     call = samples.pooling(op, output_size=7, depth=288, rois=300).astype(dtype)
-    pooled = kernels.forward(call)
-    assert pooled.nbytes >= STREAMED_BYTES
-    assert_same_bits(pooled[-20:], kernels.forward(call.replace(rois=call["rois"][-20:])))
+    with using("streaming_stores"):
+        pooled = kernels.forward(call)
+    with using("streaming_stores", False):
+        assert_same_bits(pooled[-20:], kernels.forward(call.replace(rois=call["rois"][-20:])))
 
 
 @needs_emulated
@@ -198,7 +239,8 @@ def test_packed_vertices_stay_apart(kernels, dimensions):
     corners = np.random.default_rng(0).choice(np.float32([-1, 1]), (1, 30, dimensions))
     for size in np.geomspace(1, 200000, 40, dtype=np.float32):
         positions = np.concatenate([size * corners, size * corners + 0.7], 1)
-        _, vertices, neighbours, (count,) = kernels.run("LatticeBuild", positions=positions)
+        with using("packed_keys") if size < 1000 else contextlib.nullcontext():
+            _, vertices, neighbours, (count,) = kernels.run("LatticeBuild", positions=positions)
         _, *unpacked = Kernels("emulated").run("LatticeBuild", positions=positions)
         assert np.array_equal(vertices, unpacked[0])
         assert np.array_equal(neighbours[0, :count], unpacked[1][0, :count])
