@@ -7,6 +7,7 @@ from tests.boxes.reference import random_boxes
 from tests.cases.vectors import assert_close
 from tests.ops.modes import in_modes
 from tests.references import softmax
+from tests.support.processes import run_python
 
 
 def sample(batch=3, num_boxes=2, **options):
@@ -115,6 +116,26 @@ def test_negatives_still_count_without_positives():
     case = sample(num_boxes=0, minimum_negative_samples=2)
     assert reference(*case).sum() > 1
     assert_close(detops.multibox_loss(*case), reference(*case).sum(), 1e-6)
+
+
+def test_replicas_with_one_positive_between_them_give_the_loss_of_the_batch():
+    script = """
+        import tensorflow as tf
+        import detops
+
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        halves = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(cpu, halves)
+
+        def loss():
+            label = -tf.distribute.get_replica_context().replica_id_in_sync_group
+            targets = detops.multibox_target([[0, 0, 1, 1]], [[[0, 0, 1, 1]]], [[label]])
+            return detops.multibox_loss(targets, [[[3, 0, 0, 0]]], [[[0, 0]]])
+
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+        print(float(strategy.reduce("mean", strategy.run(loss), axis=None)))
+    """
+    assert_close(float(run_python(script, CUDA_VISIBLE_DEVICES="")), 2.5 + 2 * np.log(2), 1e-6)
 
 
 def test_half_precision_predictions_are_summed_in_float32():

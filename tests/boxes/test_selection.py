@@ -101,6 +101,10 @@ def test_a_proposal_under_the_minimum_size_is_dropped(mode):
     assert propose(mode, [[0, 0, -100, 0]], [0.5], min_size=4).counts.tolist() == [0]
 
 
+def test_a_proposal_of_exactly_the_minimum_size_is_kept():
+    assert propose(EAGER, [[0, 0, 0, 0]], [0.5], min_size=15).counts.tolist() == [1]
+
+
 @in_modes()
 def test_non_finite_candidates_take_no_place_and_suppress_nothing(mode):
     deltas = [[np.nan, 0, 0, 0], [0, 0, np.nan, 0], [0, np.inf, 0, 0], [0] * 4, [0] * 4]

@@ -108,6 +108,9 @@ POOLING = {
     ),
     "half_pixel_align": Example(align([0, 1, 1, 3, 3]), [5, 6, 9, 10]),
     "legacy_align": Example(align([0, 1, 1, 3, 3], aligned=False), [7.5, 8.5, 11.5, 12.5]),
+    "samples_one_cell_off_the_map_still_count": Example(
+        align([[0, -1, -1, 0, 0], [0, 4, 4, 5, 5]], 1, RAMP + 1), [1, 16]
+    ),
     "inverted_adaptive_align": Example(align([0, 3, 3, 1, 1], sampling_ratio=0), [0] * 4),
     "zero_offsets": Example(deform([0] * 8), [0, 1.5, 6, 7.5]),
     "x_offset_comes_first": Example(deform([0] * 6 + [2.5, 0]), [0, 1.5, 6, 8.5]),
@@ -171,6 +174,12 @@ TARGETS = {
     ),
     "mining_tells_sure_mistakes_apart": Example(
         mine([FIRST_QUARTER], 1.0, background=[0, -200, -400, -300]), {"labels": [1, -1, 0, -1]}
+    ),
+    "sure_mistakes_add_up_over_the_classes": Example(
+        mine([], 1.0, QUARTERS[:2], minimum_negative_samples=1).replace(
+            logits=floats([[[0, 200, 0], [0, 199.5, 199.5]]])
+        ),
+        {"labels": [-1, 0]},
     ),
     "nan_logits_are_hardest": Example(
         mine([FIRST_QUARTER], 1.0, background=[0, -9, 0, NAN]), {"labels": [1, -1, -1, 0]}

@@ -24,7 +24,6 @@ seeded = settings(
 @each(strategies.CALLS, "calls")
 @seeded
 @given(data=st.data())
-@pytest.mark.sweep(but_every=3)
 def test_random_call(kernels, calls, data):
     assert_matches_reference(kernels, data.draw(calls))
 

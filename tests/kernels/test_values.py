@@ -8,6 +8,7 @@ import pytest
 from tests.cases import checks, samples, vectors, worked_examples
 from tests.cases.calls import (
     HALF_TYPES,
+    Call,
     Reference,
     assert_matches_reference,
     assert_results_close,
@@ -76,10 +77,19 @@ def _large_reference(name):
 
 
 @pytest.mark.parametrize("name", LARGE)
-@pytest.mark.sweep(but_every=3)
 def test_large_call(kernels, name):
     call = LARGE[name]
     assert_results_close(evaluate(kernels, call), _large_reference(name), tolerance(call))
+
+
+def test_every_kept_box_suppresses_its_distant_copy(kernels):
+    # Three images of 1,100 boxes that do not touch, and then the same boxes with lower scores.
+    boxes = np.float32(np.arange(2200)[:, None] % 1100 + [0, 0, 1, 1])
+    scores = -np.arange(2200, dtype=np.float32)
+    call = Call("nms", boxes=np.stack([boxes] * 3), scores=np.stack([scores] * 3), max_outputs=1101)
+    indices, counts = kernels.forward(call)
+    assert indices.tolist() == [[*range(1100), -1]] * 3
+    assert counts.tolist() == [1100] * 3
 
 
 @pytest.mark.parametrize("dtype", [*HALF_TYPES, np.dtype(np.float64)], ids=str)

@@ -56,7 +56,7 @@ def test_offsets_past_half_precision_stay_exact(mixed_policy):
 def test_a_frozen_layer_freezes_its_offsets_too():
     layer = layers.DeformableConv2D(2, 3, trainable=False)
     layer.build((None, None, None, 3))
-    assert len(layer.non_trainable_weights) == 4
+    assert [weight.trainable for weight in layer.weights] == [False] * 4
     layer.trainable = True
     assert len(layer.trainable_weights) == 4
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from detops.ops import deform_conv
 from tests.cases import samples
-from tests.cases.calls import HALF_TYPES, assert_results_close, evaluate
+from tests.cases.calls import HALF_TYPES, Call, assert_results_close, evaluate
 from tests.cases.vectors import assert_close
 from tests.ops.modes import COMPILED, EAGER, as_function, in_modes
 
@@ -78,6 +78,18 @@ def test_pieces_with_known_shapes_and_variables(compiled, monkeypatch):
         return tape.gradient(output, variables)
 
     assert_results_close(gradients(), want, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", HALF_TYPES, ids=str)
+def test_half_precision_pieces_are_summed_in_float32(dtype, monkeypatch):
+    # Only under XLA do the pieces keep their type. Here 17 of them read the one cell.
+    one = np.ones((1, 1, 1, 1))
+    offsets = np.array([[[[0, 8 - x] for x in range(17)]]])
+    call = Call("deform_conv2d", features=one, offsets=offsets, kernel=one, padding=(0, 8))
+    upstream = np.array([2048] + [1] * 16, dtype).reshape(1, 1, 17, 1)
+    monkeypatch.setattr(deform_conv, "SCRATCH_BYTES", 1)
+    gradients = COMPILED.gradients(call.astype(dtype), upstream)
+    assert gradients["features"].item() == gradients["kernel"].item() == 2064
 
 
 def test_no_piece_exceeds_the_scratch_budget(monkeypatch):

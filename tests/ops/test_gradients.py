@@ -49,13 +49,14 @@ def test_second_order_to_the_features(mode, call):
 @pytest.mark.parametrize(
     ("mode", "inner", "outer"),
     [
-        *((GRAPH, "features", outer) for outer in ("offsets", "mask", "kernel")),
-        (EAGER, "kernel", "features"),
-        (COMPILED, "features", "kernel"),
+        (GRAPH, "features", "offsets"),
+        *((EAGER, "features", outer) for outer in ("mask", "kernel")),
+        *((EAGER, "kernel", outer) for outer in ("features", "offsets", "mask")),
+        *(pytest.param(GRAPH, "features", x, marks=pytest.mark.sweep) for x in ("mask", "kernel")),
+        pytest.param(COMPILED, "features", "kernel", marks=pytest.mark.sweep),
     ],
     ids=lambda x: getattr(x, "name", x),
 )
-@pytest.mark.sweep(but_every=5)
 def test_second_order_through_a_convolution_in_pieces(mode, inner, outer, monkeypatch):
     call = samples.CONVOLUTION["masked_conv"]
     monkeypatch.setattr(deform_conv, "SCRATCH_BYTES", 8192)
