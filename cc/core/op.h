@@ -1,10 +1,21 @@
-// How an op is declared. An op is a struct with:
+// How an op is declared. An op is a struct that derives from OpBase, with:
 //
 //   kName          its name after "Detops"; SavedModels store it, so it never changes
 //   Function()     the Python function that error messages name
 //   attributes     members with defaults, listed by DETOPS_FIELDS
 //   Args<T>        its In and Out views, inputs first, listed by DETOPS_FIELDS
 //   Infer(args)    checks attributes and input shapes, then sets the output shapes
+//
+// T is the op's float type, which at least one input has. A tensor of Real<T> is float64 beside
+// float64 and else float32. Any other element type is fixed.
+//
+// Infer also runs while a graph is traced, when a size may be kUnknown. Agree(), Either() and
+// RequireShape() in view.h allow for that.
+//
+// An op may also set:
+//
+//   kTakesHalf     false if T is only float32 or float64
+//   PaddedAxes()   the axes whose size may depend on data under XLA (op_def.h)
 #pragma once
 
 #include <tuple>

@@ -45,7 +45,7 @@ def voc(*objects, size=SIZE, head="", each=""):
     return "\n".join([*lines, "</annotation>"])
 
 
-def coco(images, classes=("cat", "dog"), size=SIZE, each=None, **overrides):
+def coco(images, /, classes=("cat", "dog"), size=SIZE, each=None, **overrides):
     """`images` maps file names to objects."""
     document = {
         "images": [

@@ -176,6 +176,14 @@ def test_hard_negatives_that_share_a_bucket(kernels, wanted):
         assert_matches_reference(kernels, call.with_entry("logits", np.s_[:, ::16, 0], -9))
 
 
+def test_a_nan_logit_is_mined_before_the_largest_margin(kernels):
+    call = samples.matching(
+        batch=1, anchors=2, truths=0, negative_mining_ratio=1.0, minimum_negative_samples=1
+    )
+    targets = kernels.forward(call.replace(logits=np.float32([[[0, 1e30], [0, np.nan]]])))
+    assert targets.label_weights.tolist() == [[0, 1]]
+
+
 def test_hard_negatives_whose_estimates_are_in_the_wrong_order(kernels):
     # The scores lie within 10% of each other, and are sums of different terms, whose errors differ.
     call = samples.matching(

@@ -20,7 +20,7 @@ INFERENCE = [
     *("deform_conv2d", "nms", "dense_crf"),
 ]
 # The bounds that docs/serving.md gives.
-MOST_MEGABYTES = dict.fromkeys(INFERENCE, 150) | {"dense_crf": 250}
+MOST_MEBIBYTES = dict.fromkeys(INFERENCE, 150) | {"dense_crf": 250}
 
 
 def function_of(task):
@@ -32,7 +32,7 @@ def function_of(task):
         return getattr(detops_tf, task.op)({})
 
 
-def megabytes_used(name):
+def mebibytes_used(name):
     """By how much the first call of a task's portable graph raises the resident memory."""
     task = TASKS[name]
     data, function = task.inputs(), function_of(task)
@@ -44,7 +44,7 @@ def megabytes_used(name):
     run = rewritten(results, {name: tf.TensorSpec(x.shape, x.dtype) for name, x in inputs.items()})
     before = resident.reset_peak()
     got = run(inputs)
-    used = (resident.peak_mebibytes() - before) * 2**20 / 1e6
+    used = resident.peak_mebibytes() - before
     want = results({name: tf.constant(x) for name, x in inputs.items()})
     check_agreement(task.name, got, list(map(np.asarray, want)), task.tolerances)
     return round(used)
@@ -53,12 +53,12 @@ def megabytes_used(name):
 def test_benchmark_sizes():
     script = """
         import json
-        from tests.portable.test_memory import INFERENCE, megabytes_used
-        print(json.dumps({name: megabytes_used(name) for name in INFERENCE}))
+        from tests.portable.test_memory import INFERENCE, mebibytes_used
+        print(json.dumps({name: mebibytes_used(name) for name in INFERENCE}))
     """
     # Neither oneDNN's allocator nor glibc's may keep one task's memory for the next.
     freeing = {"TF_ENABLE_ONEDNN_OPTS": "0", "MALLOC_MMAP_THRESHOLD_": "262144"}
     used = json.loads(run_python(script, CUDA_VISIBLE_DEVICES="", **freeing))
     print(used)
     assert max(used.values()) > 0
-    assert not {name: size for name, size in used.items() if size > MOST_MEGABYTES[name]}
+    assert not {name: size for name, size in used.items() if size > MOST_MEBIBYTES[name]}

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import detops
-from detops.portable import FORMS
+from detops.portable import FALLBACKS
 from detops.serving.graph_file import foreign_ops
 from tests.cases.calls import assert_results_close
 from tests.serving.stored import KERAS_SETS, SETS
@@ -42,4 +42,4 @@ def test_every_layer_and_forward_op_is_in_a_stored_model(tmp_path):
         saved = SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())
         ops |= foreign_ops(saved.meta_graphs[0].graph_def)
     assert layers >= set(detops.layers.__all__)
-    assert ops == {f"Detops{op}" for op in FORMS}
+    assert ops == {f"Detops{op}" for op in FALLBACKS}

@@ -1,13 +1,14 @@
 // The CPU kernels of deform_conv2d's sampling and of its gradients.
 //
-// The plain algorithm, for each output pixel, kernel position (tap) and offset group:
+// The plain algorithm, for each output pixel, position k in the kernel, and offset group:
 //
-//   columns[pixel, tap, group's channels] =
-//       mask * bilinear sample of features at the tap's place + its offset
+//   columns[pixel, k, group's channels] = mask * bilinear sample of features at k's place + offset
 //
-// geometry.h finds the sample's cells, and common/bilinear/cpu.h has the sum, its transpose and its
-// derivatives. With many channels, the matrix product takes most of a call's time. With few, it
-// pays to unroll the loops for a sample that has all four cells, as nearly all do (1.4x with 3
+// The code calls k a `tap`, as filters do. geometry.h finds the sample's four cells, and
+// common/bilinear/cpu.h has their weighted sum, its transpose and its derivatives.
+//
+// With many channels, the matrix product takes most of a call's time. With few, it pays to unroll
+// the loops for a sample that has all four cells on the map, as nearly all do (1.4x with 3
 // channels; docs/architecture.md has the method).
 #include "cc/ops/deform_conv/op.h"
 

@@ -3,8 +3,9 @@
 // the same numbers in parallel:
 //
 //   1. A thread for each point finds its simplex.
-//   2. Every corner enters a hash table, whose slots end up holding each vertex's lowest corner.
-//   3. A prefix sum over those lowest corners numbers the vertices.
+//   2. Every corner enters a hash table, whose slots end up holding, for each vertex, the
+//      first corner of the first point that touches it. The code calls that its lowest corner.
+//   3. A prefix sum over those corners numbers the vertices.
 //   4. A thread for each vertex and direction looks up the neighbour.
 #include "cc/ops/lattice/op.h"
 

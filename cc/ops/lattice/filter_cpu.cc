@@ -1,4 +1,4 @@
-// The CPU kernels that filter on a permutohedral lattice.
+// The CPU kernels that filter on a permutohedral lattice (Adams, Baek and Davis, 2010).
 //
 // The plain algorithm, whose three steps are in cpu_table.h:
 //
@@ -6,9 +6,9 @@
 //   blur    along each lattice axis in turn, a vertex adds half of each of its two neighbours
 //   slice   each point takes the weighted sum of its corners
 //
-// MeanFieldUpdate takes its softmax while it splats and adds its base while it slices, which saves
-// their memory. The other steps, with their gains on the dense CRF (docs/architecture.md has the
-// method):
+// MeanFieldUpdate is base + gains * filter(softmax(logits)). It takes the softmax while it splats
+// and adds the base while it slices, which saves their memory. The other steps, with their gains on
+// the dense CRF (docs/architecture.md has the method):
 //
 //   1. Threads splat into tables of their own, which are then added up (1.4x).
 //   2. Channels are taken several vectors at a time, in registers (1.25x).

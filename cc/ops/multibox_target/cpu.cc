@@ -11,11 +11,12 @@
 // The matrix is never stored, which keeps memory linear. The steps that make it fast, with their
 // gains (docs/architecture.md has the method):
 //
-//   1. A bound on the IoU skips 64 anchors at a time (1.6x, and 3.5x with 100,000 anchors).
-//   2. A truth's search starts in the group with the highest bound (1.2x with 100,000 anchors).
-//   3. Mining estimates the scores (1.6x), shortlists the candidates by bucket maxima (1.3x), finds
+//   a. Anchors form groups of 64, which a truth skips if an upper bound on their IoUs is too low
+//      (1.6x, and 3.5x with 100,000 anchors).
+//   b. A truth's search starts in the group with the highest bound (1.2x with 100,000 anchors).
+//   c. Mining estimates the scores (1.6x), shortlists the candidates by bucket maxima (1.3x), finds
 //      the cutoff by bisection (1.2x), and needs exact scores only near it (1.1x).
-//   4. The outputs are filled while the logits are read (1.1x).
+//   d. The outputs are filled while the logits are read (1.1x).
 #include "cc/ops/multibox_target/op.h"
 
 #include "cc/ops/multibox_target/cpu_matching.h"

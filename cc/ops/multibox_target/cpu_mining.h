@@ -7,6 +7,8 @@
 //   - An anchor whose estimate is below t / e has k anchors ahead of it, and is not chosen.
 //   - One above t * e beats all but the fewer than k whose estimates exceed t, and is chosen.
 //   - Only those in between need their exact scores, which fill the remaining places.
+//
+// An "exact" score is still a float32 sum, whose last bits depend on the vector width.
 #pragma once
 
 #include "cc/ops/multibox_target/cpu_scores.h"

@@ -10,11 +10,12 @@ namespace detops {
 inline namespace DETOPS_BACKEND {
 
 // An estimate sums RoughExp() in place of Exp(), so it is from the score to kRoughExpError times as
-// much. The ratio of two anchors' errors is then below this, with room for the sums' rounding.
+// much. The ratio of two anchors' errors is then below this, with 0.8% to spare for rounding.
+// A float32 sum loses at most 2^-24 a term, so that is enough for 100,000 classes.
 constexpr float kEstimateError = kRoughExpError * 1.008f;
 
 // Estimates are clamped to this range, well inside the one in which RoughExp() keeps to its error.
-// Clamping can only make two estimates equal, and exact scores then decide.
+// Clamping only brings two estimates closer, so that exact scores decide more often.
 constexpr float kLeastEstimate = 0x1p-80f, kMostEstimate = 0x1p80f;
 
 template <typename T>

@@ -40,7 +40,8 @@ DETOPS_INLINE bool IsModerateScore(float score) {
 }
 
 // Beyond that range the sum would soon overflow or vanish, so the score goes on in proportion to
-// its logarithm, which keeps the order. NaN ranks highest, so that it reaches the loss.
+// its logarithm, which keeps the order for logits up to 2^28 apart. NaN ranks highest, so that it
+// reaches the loss.
 template <typename T>
 DETOPS_HOST_DEVICE float ExtremeNegativeScore(const T* logits, int64_t classes) {
   const auto margin = [=](int64_t c) {
@@ -54,7 +55,8 @@ DETOPS_HOST_DEVICE float ExtremeNegativeScore(const T* logits, int64_t classes) 
   if (top == -INFINITY) return 0;
   for (int64_t c = 1; c < classes; ++c) sum += std::exp(margin(c) - top);
   const float excess = Max(std::abs(top + std::log(sum)) - kLogOfExtremeScore, 0.0f);
-  return top > 0 ? kExtremeScore * (1 + excess) : 1 / kExtremeScore / (1 + excess);
+  if (top <= 0) return 1 / kExtremeScore / (1 + excess);
+  return Min(kExtremeScore * (1 + excess), std::numeric_limits<float>::max());
 }
 
 DETOPS_INLINE int64_t NegativesWanted(const MultiBoxTarget& op, int64_t positives) {

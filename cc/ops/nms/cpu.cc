@@ -6,10 +6,10 @@
 // A candidate is compared with a vector of kept boxes at a time. The other steps, with their gains
 // (docs/architecture.md has the method):
 //
-//   1. A candidate meets only the kept boxes of about its own area (1.8x).
-//   2. Scores are first dealt into buckets (1.6x), and those are sorted only as far as they are
-//   read
-//      (2.6x with 100,000 boxes).
+//   1. The IoU of two boxes is at most the ratio of their areas. So a candidate is compared only
+//      with kept boxes of similar area (1.8x).
+//   2. Scores are first dealt into buckets (1.6x).
+//   3. The buckets are sorted only as far as they are read (2.6x with 100,000 boxes).
 #include "cc/ops/nms/op.h"
 
 #include "cc/common/boxes/cpu.h"

@@ -5,19 +5,21 @@
 //   pooled[roi, i, j, :] = sum over y in row_taps(roi, i), x in column_taps(roi, j)
 //                          of y.weight * x.weight * features[image, y.cell, x.cell, :]
 //
-// geometry.h defines the taps, and Gather() in common/bilinear/cpu.h is this sum. The steps that
-// make it fast, with their gains (docs/architecture.md has the method):
+// A tap is a row or a column of the map, with a weight. geometry.h defines them, and Gather() in
+// common/bilinear/cpu.h is this sum. The steps that make it fast, with their gains on the
+// benchmark's rows (docs/architecture.md has the method):
 //
 //   1. Channels are summed several vectors at a time, in registers (roi_align: 5.5x).
 //   2. Samples that share a cell share a tap (roi_align: 1.3x).
-//   3. Bins run in map order, not ROI order (bilinear pooling on the FPN level: 1.45x).
+//   3. Bins are sorted by their place on the map, so that neighbours find their cells in the cache
+//      (bilinear pooling, FPN workload: 1.45x).
 //   4. Where ROIs overlap heavily, their cells are packed into a tile that stays in the cache
 //      (roi_align: 1.2x, and 1.7x in bfloat16).
 //   5. An output larger than the cache is written with streaming stores (roi_align: 1.5x).
 //
 // And for position-sensitive maps, which are repacked first (layout.h):
 //
-//   6. Repacking transposes in registers (1.4x) and prefetches (1.25x; both on the FPN level).
+//   6. Repacking transposes in registers (1.4x) and prefetches (1.25x; both on the FPN workload).
 //   7. Deformable bins find their taps a vector at a time (1.13x, and 1.2x with 3 classes).
 #include "cc/ops/roi_align/op.h"
 

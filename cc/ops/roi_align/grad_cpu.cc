@@ -11,7 +11,7 @@
 // Both share the forward pass's taps and repacking. The other steps, with their gains on a forward
 // and backward pass together (docs/architecture.md has the method):
 //
-//   1. Bins run in map order (bilinear pooling: 1.3x; roi_align: 1.15x).
+//   1. Bins are sorted by their place on the map (bilinear pooling: 1.3x; roi_align: 1.15x).
 //   2. That order reads `grad` at random, so later bins' rows are prefetched (roi_align: 1.12x).
 //   3. Consecutive bins on the same 2 x 2 cells are summed in registers (bilinear pooling: 1.2x).
 #include "cc/ops/roi_align/op.h"

@@ -9,7 +9,7 @@
 // that make it fast, with their gains (docs/architecture.md has the method):
 //
 //   1. Channels are taken several vectors at a time, in registers (5x).
-//   2. A window without NaN needs only the max instruction (1.9x on the FPN level).
+//   2. A window without NaN needs only the max instruction (1.9x on the FPN workload).
 //   3. Where ROIs overlap heavily, their cells are packed into a tile that stays in the cache
 //      (1.7x), whose next channels are prefetched (1.15x at batch 8).
 //   4. Such a tile gets a sparse table of maxima along x (1.2x).

@@ -9,11 +9,13 @@
 // on a forward and backward pass together (docs/architecture.md has the method):
 //
 //   1. Where ROIs overlap heavily, their cells are packed into a tile (1.9x).
-//   2. Gradients are added to the entries of that tile's sparse table, and pushed down to the cells
-//      once for all bins (1.5x).
-//   3. Threads then split the channels and not the rows, or both would pack the tiles on their
-//      border (1.3x).
-//   4. Map order reads `grad` at random, so later bins' rows are prefetched (1.4x).
+//   2. That tile also holds the maxima of every 2 and 4 adjacent cells (cpu_sparse_table.h). A bin
+//      adds its gradient to the run that holds its maximum. After the last bin, each run passes its
+//      sum on to its greatest cell (1.5x).
+//   3. With packed tiles, threads split the channels. If they split the rows, a tile on the border
+//      between two threads would be packed twice (1.3x).
+//   4. Bins are sorted by their place on the map, and so read `grad` at random. Later bins' rows of
+//      it are prefetched (1.4x).
 #include "cc/ops/roi_max_pool/op.h"
 
 #include "cc/ops/roi_max_pool/cpu_sparse_table.h"
