@@ -13,7 +13,7 @@ from tests.support.processes import CHECKOUT
 TIERS = [
     ["detops_kernels"],
     ["detops._library"],
-    ["detops.arguments", "detops._images"],
+    ["detops.arguments", "detops._files", "detops._images"],
     ["detops.ops"],
     ["detops.boxes", "detops.losses", "detops.data"],
     ["detops.layers", "detops.compat", "detops.portable"],

@@ -17,16 +17,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from detops import data, training
+    from detops import training
     from detops.data.problems import printable
+    from detops.data.reading import Reader
     from detops.training.splitting import evaluation_split
 
     model = training.load_detector(args.model)
-    split = args.split or evaluation_split(args.data)
-    dataset = data.read(args.data, split, class_names=model.class_names)
-    dataset.require_pictures()
-    if not any(dataset.class_counts().values()):
-        raise ValueError(printable(f"{args.data} has no boxes to score in {split or 'any image'}"))
+    reader = Reader(args.data)
+    split = args.split or evaluation_split(reader)
+    dataset = reader.read(split, model.class_names)
+    dataset.require_pictures(quick=True)
+    if not any((~(sample.crowd | sample.difficult)).any() for sample in dataset.samples):
+        count = sum(dataset.class_counts().values())
+        cause = f": all {count} are crowd or difficult boxes, which need not be found" * bool(count)
+        raise ValueError(
+            printable(f"{args.data} has no boxes to score in {split or 'any image'}{cause}")
+        )
     print(f"{printable(split or 'all')}: {dataset.summary()}", file=sys.stderr)
     scores = {**training.evaluate(model, dataset), "split": split}
     if args.json:

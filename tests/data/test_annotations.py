@@ -124,7 +124,33 @@ def test_flags(tmp_path, files, crowd, difficult):
         ({"a.xml": voc(("cat", 20, 10, 4, 2))}, [CAT], "mended box", "wrong way round"),
         (one_cat(bbox=[20, 2, -16, 8]), [CAT], "mended box", "wrong way round"),
         ({"a.xml": voc(("dog", 20, 5, 99, 21))}, [DOG], "mended box", "clipped"),
-        ({"a.xml": voc(CAT, size=(640, 480))}, [CAT], "wrong size", "40x20, not 640x480"),
+        ({"a.xml": voc(("cat", 8, 4, 40, 20), size=(80, 40))}, [CAT], "wrong size", "scaled"),
+        ({"a.xml": voc(("cat", 2, 1, 10, 5), size=(20, 10))}, [CAT], "wrong size", "scaled"),
+        (
+            {"a.json": coco({"a.jpg": [("cat", 2, 1, 10, 5)]}, size=(20, 10))},
+            [CAT],
+            "wrong size",
+            "40x20, not 20x10",
+        ),
+        ({"a.xml": voc(DOG, size=(20, 10))}, [DOG], "wrong size", "taken as they are"),
+        (
+            {"a.xml": voc(CAT, CAT)},
+            [CAT],
+            "dropped box",
+            "object 2: the 'cat' is a copy of object 1",
+        ),
+        (
+            {"a.json": coco({"a.jpg": [CAT, CAT]})},
+            [CAT],
+            "dropped box",
+            "is a copy of annotations[0]",
+        ),
+        (
+            row(yolo(CAT, DOG, CAT)),
+            [CAT, DOG],
+            "dropped box",
+            "line 3: the 'cat' is a copy of line 1",
+        ),
         ({"a.xml": voc(DOG, size=(20, 40))}, [DOG], "wrong size", "40x20, not 20x40"),
         (row("0 .3 .3 .4 .4 17"), [CAT], "assumption", "sixth value"),
     ],
@@ -152,6 +178,87 @@ def test_boxes_land_on_their_object_in_a_turned_image(tmp_path, orientation, dra
     assert kinds(dataset) == (["assumption"] if drawn_on == "stored" else [])
 
 
+def test_boxes_follow_an_image_that_was_both_turned_and_resized(tmp_path):
+    files = {"a.jpg": image(orientation=6), "a.xml": voc(("cat", 8, 4, 40, 20), size=(80, 40))}
+    assert contents(read(tmp_path, files), tmp_path) == {"a.jpg": [("cat", 10, 4, 18, 20)]}
+
+
+ROTATION = (
+    "<attributes><attribute><name>rotation</name><value>30.0</value></attribute></attributes>"
+)
+ROTATED_BOX = (
+    "<robndbox><cx>100</cx><cy>100</cy><w>100</w><h>20</h><angle>0.523599</angle></robndbox>"
+)
+BAR, SQUARE = ("cat", 50, 90, 150, 110), (200, 200)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.json": coco({"a.jpg": [BAR]}, size=SQUARE, each={"attributes": {"rotation": 30.0}})},
+        {"a.json": coco({"a.jpg": [BAR]}, size=SQUARE, each={"attributes": {"rotation": 330}})},
+        {"a.xml": voc(BAR, size=SQUARE, each=ROTATION)},
+        {"a.xml": re.sub("<bndbox>.*</bndbox>", ROTATED_BOX, voc(BAR, size=SQUARE))},
+        row("0 .308494 .331699 .741506 .581699 .691506 .668301 .258494 .418301"),
+    ],
+    ids=["CVAT's COCO", "the other way", "CVAT's VOC", "roLabelImg", "YOLO-OBB"],
+)
+def test_a_rotated_box_gives_the_box_around_it(tmp_path, files):
+    (sample,) = read(tmp_path, files | {"a.jpg": image(SQUARE)}).samples
+    np.testing.assert_allclose(sample.boxes, [[51.699, 66.340, 148.301, 133.660]], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "keypoints",
+    [
+        "0.78 0.4 0.82 0.6",
+        "0.78 0.4 2 0.82 0.6 2",
+        "0.78 0.4 1 0 0 0 0.82 0.6 1",
+        "0.78 0.4 0.93 0.82 0.6 0.71",
+        "0.78 0.4 0.82 0.4 0.8 0.5 -1 -1 -1 -1",
+    ],
+    ids=["bare", "visible", "one unlabelled", "with scores", "a face's landmarks"],
+)
+def test_a_row_with_keypoints_gives_its_box(tmp_path, keypoints):
+    files = {"a.jpg": image((200, 100)), "a.txt": f"0 0.8 0.5 0.1 0.4 {keypoints}"}
+    dataset = read(tmp_path, files | {"classes.txt": "cat"})
+    assert contents(dataset, tmp_path) == {"a.jpg": [("cat", 150, 30, 170, 70)]}
+    assert "read as boxes with keypoints; `kpt_shape`" in dataset.summary()
+
+
+def test_a_polygon_near_the_centre_stays_a_polygon(tmp_path):
+    square = "0 .4 .4 .6 .4 .6 .6 .4 .6\n"
+    alone = read(tmp_path, row(square))
+    assert contents(alone, tmp_path) == {"a.jpg": [("cat", 16, 8, 24, 12)]}
+    assert "could be boxes with keypoints" in alone.summary()
+    assert read(tmp_path, row(square + "1 .1 .1 .2 .1 .2 .2")).problems == ()
+
+
+@pytest.mark.parametrize("empty", [b"", "".encode("utf-8-sig"), "".encode("utf-16")])
+def test_an_empty_label_file_draws_no_word(tmp_path, caplog, empty):
+    dataset = read(tmp_path, row(empty))
+    assert (contents(dataset, tmp_path), dataset.problems) == ({"a.jpg": []}, ())
+    assert not caplog.records
+
+
+def test_coco_classes_are_in_the_order_of_their_ids(tmp_path):
+    def file(ids, name):
+        names = {0: "project", 2: "tree", 10: "fruit", 30: "leaf"}
+        parents = {2: "project", 10: "tree"}
+        categories = [{"id": n, "name": names[n], "supercategory": parents.get(n)} for n in ids]
+        return coco({name: [CAT]}, each={"category_id": ids[0]}, categories=categories)
+
+    files = {"train.json": file([10, 30, 0], "a.jpg"), "val.json": file([2, 10, 0], "b.jpg")}
+    assert read(tmp_path, files).class_names == ("tree", "fruit", "leaf")
+
+
+def test_two_classes_of_one_name_are_reported(tmp_path):
+    text = coco({"a.jpg": [CAT, DOG]}, categories=[{"id": n, "name": "crane"} for n in (1, 2)])
+    assert "categories 1, 2 are all 'crane'" in read(tmp_path / "coco", {"a.json": text}).summary()
+    files = row(yolo(CAT, DOG), "names: [crane, crane]")
+    assert "2 classes are called 'crane'" in read(tmp_path / "yolo", files).summary()
+
+
 def test_yolo_fractions_are_of_the_upright_image(tmp_path):
     dataset = read(tmp_path, row(yolo(CAT)) | {"a.jpg": image((20, 40), orientation=6)})
     assert contents(dataset, tmp_path) == {"a.jpg": [CAT]}
@@ -172,7 +279,11 @@ BROKEN = [
     ({"a.xml": voc(CAT).replace("bndbox", "polygon")}, "must have one <bndbox>, but has 0"),
     ({"a.xml": voc(("cat", 1, 2, "1,234", 4), size=(2000, 9))}, "write 1234 or 1.234"),
     ({"a.xml": voc(("cat", 0.1, 0.1, 0.5, 0.5))}, "fractions of its size"),
-    ({"a.xml": voc(("cat", 8, 4, 70, 30), size=(80, 40))}, "resized or turned after labelling"),
+    ({"a.xml": voc(CAT, size=(640, 480))}, "40x20, not 640x480. If it was stretched, cropped"),
+    (
+        {"a.xml": voc(CAT, size=(20, 40))},
+        "40x20, not 20x40. If it was stretched, cropped or turned",
+    ),
     ({"a.json": coco({"a.jpg": [CAT]})[:-9]}, "not valid JSON"),
     ({"instances.json": ""}, "not valid JSON"),
     ({"a.json": '{"images": ' + "[" * 200_000}, "nested too deeply"),

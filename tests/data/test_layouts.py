@@ -83,6 +83,48 @@ LAYOUTS = {
             "test.txt": "D:\\pets\\b.jpg\n",
         },
     ),
+    "voc, from VoTT": (
+        "JPEGImages/a 1.png",
+        "JPEGImages/b.png",
+        {
+            "Annotations/a 1.xml": voc(CAT),
+            "Annotations/b.xml": voc(DOG),
+            "ImageSets/Main/cat_train.txt": "a 1.png 1",
+            "ImageSets/Main/cat_val.txt": "b.png -1",
+            "ImageSets/Main/dog_train.txt": "a 1.png -1",
+        },
+    ),
+    "voc, in folders of any name": (
+        "pets_train/img/1.jpg",
+        "pets_val/img/1.jpg",
+        {"pets_train/xml/1.xml": voc(CAT), "pets_val/xml/1.xml": voc(DOG)},
+    ),
+    "voc, split again after labelling": (
+        "JPEGImages/train/a.jpg",
+        "JPEGImages/val/b.jpg",
+        {
+            "Annotations/a.xml": voc(CAT, head="<folder>train</folder>"),
+            "Annotations/b.xml": voc(DOG, head="<folder>train</folder>"),
+        },
+    ),
+    "yolo, with scenes that sound like splits": (
+        "images/train/test_track/1.jpg",
+        "images/valid/train/1.jpg",
+        {
+            "labels/train/test_track/1.txt": yolo(CAT),
+            "labels/valid/train/1.txt": yolo(DOG),
+            "classes.txt": NAMES,
+        },
+    ),
+    "yolo, in a folder that sounds like a split": (
+        "training/train/images/1.jpg",
+        "training/val/images/1.jpg",
+        {
+            "training/train/labels/1.txt": yolo(CAT),
+            "training/val/labels/1.txt": yolo(DOG),
+            "classes.txt": NAMES,
+        },
+    ),
     "yolo, from darknet": (
         "obj/a.jpg",
         "obj/b.jpg",
@@ -138,7 +180,7 @@ def test_yolo_settings_stand_for_their_folder(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "layout", ["voc, images beside annotations", "coco, from roboflow", "yolo"]
+    "layout", ["voc, images beside annotations", "coco", "coco, from roboflow", "yolo"]
 )
 def test_a_missing_image_is_not_taken_from_another_split(tmp_path, layout):
     _, dog = lay_out(tmp_path, layout)
@@ -150,10 +192,9 @@ def test_a_missing_image_is_not_taken_from_another_split(tmp_path, layout):
 
 
 def test_two_splits_that_disagree_on_an_image_are_refused(tmp_path):
-    _, dog = lay_out(tmp_path, "coco")
-    (tmp_path / dog).unlink()
-    with pytest.raises(ValueError, match=r"val2017.json: 1.jpg is also .*train2017.*other boxes"):
-        data.read(tmp_path, "val")
+    files = {"train.json": coco({"1.jpg": [CAT]}), "val.json": coco({"1.jpg": [DOG]})}
+    with pytest.raises(ValueError, match=r"val.json: 1.jpg is also .*train.json, with other boxes"):
+        data.read(write(tmp_path, files | {"1.jpg": image()}), "val")
 
 
 def test_splits_without_images_stay_apart(tmp_path):
@@ -185,6 +226,28 @@ def test_an_unknown_split_names_the_others(tmp_path, split):
     lay_out(tmp_path, "coco")
     with pytest.raises(ValueError, match=f"no split '{split}'; its splits are train2017, val2017"):
         data.read(tmp_path, split)
+
+
+def test_classes_that_sound_like_splits_are_none(tmp_path):
+    for name in ("beaker", "test_tube", "train_station"):
+        write(tmp_path, {f"{name}/1.jpg": image(), f"{name}/1.xml": voc(CAT)})
+    assert (data.splits(tmp_path), len(data.read(tmp_path).samples)) == ((), 3)
+
+
+@pytest.mark.parametrize("settings", [YAML, YAML + "train: train\ntrain2: train2"])
+def test_a_second_training_split_is_not_left_out_in_silence(tmp_path, settings):
+    for split in ("train", "train2"):
+        write(tmp_path, {f"{split}/1.jpg": image(), f"{split}/1.txt": yolo(CAT)})
+    dataset = data.read(write(tmp_path, {"data.yaml": settings}), "train")
+    assert (len(dataset.samples), dataset.splits) == (1, ("train", "train2"))
+    assert "'train2' is a split of its own" in dataset.summary()
+
+
+def test_an_archive_is_to_be_unpacked(tmp_path):
+    write(tmp_path, {"pets.zip": b"PK"})
+    for path in (tmp_path, tmp_path / "pets.zip"):
+        with pytest.raises(ValueError, match=r"pets\.zip: it is an archive; unpack it"):
+            data.read(path)
 
 
 def test_what_is_left_out_is_reported(tmp_path):

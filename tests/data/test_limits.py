@@ -9,7 +9,7 @@ import zlib
 
 import pytest
 
-from tests.data.writers import CAT, image, voc, write
+from tests.data.writers import CAT, image, png_chunk, voc, write
 from tests.support.processes import CHECKOUT
 
 SCRIPT = """
@@ -31,11 +31,8 @@ print(json.dumps(messages))
 
 
 def png_claiming(width, height):
-    def chunk(body):
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    header = chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT" + zlib.compress(bytes(99)))
+    header = png_chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + png_chunk(b"IDAT" + zlib.compress(bytes(99)))
 
 
 LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 9}">' for n in range(12))

@@ -7,6 +7,7 @@ import pytest
 from detops import data
 from detops._images import resize_image
 from tests.data.writers import CAT, coco, encoded, image, write
+from tests.support.processes import run_command
 
 SIZE = (48, 64)
 COLORS = ("red", "green", "blue")
@@ -84,8 +85,9 @@ def test_a_box_is_dropped_once_it_is_mostly_out_of_view():
     pixels[10:30, 10:30] = 255
     boxes, outcomes = np.array([[0.1, 0.1, 0.3, 0.3]]), set()
     for seed in range(100):
-        view, _, kept = augmentation.reframe(pixels, boxes, np.random.default_rng(seed))
-        visible = (view[..., 0] == 255).sum() / 400
+        view = augmentation.choose_view(pixels, np.random.default_rng(seed))
+        _, kept = view.of_boxes(boxes)
+        visible = (view.of_pixels(pixels)[..., 0] == 255).sum() / 400
         assert kept[0] == (visible > 0.4) or visible == 0.4
         outcomes.add((bool(kept[0]), bool(0 < visible < 1)))
     assert len(outcomes) == 4
@@ -94,9 +96,11 @@ def test_a_box_is_dropped_once_it_is_mostly_out_of_view():
 @pytest.mark.parametrize("vertical", [False, True])
 def test_images_are_turned_upside_down_only_on_request(vertical):
     augmentation = data.Augmentation(zoom=0, shift=0, vertical_flip=vertical)
-    pixels, boxes = np.arange(12, dtype=np.uint8).reshape(2, 2, 3), np.zeros((0, 4))
-    views = [augmentation.reframe(pixels, boxes, np.random.default_rng(s))[0] for s in range(30)]
-    assert {view[0, 0, 0] for view in views} == ({0, 3, 6, 9} if vertical else {0, 3})
+    pixels = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
+    views = [augmentation.choose_view(pixels, np.random.default_rng(s)) for s in range(30)]
+    assert {view.of_pixels(pixels)[0, 0, 0] for view in views} == (
+        {0, 3, 6, 9} if vertical else {0, 3}
+    )
 
 
 @pytest.mark.parametrize("change", NO_COLOR_CHANGE)
@@ -173,3 +177,14 @@ def test_bad_arguments(dataset):
         data.batches(dataclasses.replace(dataset, samples=()), SIZE, 2)
     with pytest.raises(ValueError, match="`zoom` must be from 0 to 1, but is -1"):
         data.Augmentation(zoom=-1)
+
+
+def test_python_exits_while_images_are_being_read_ahead(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (960, 1280, 3), np.uint8)
+    write(tmp_path, {"a.png": encoded(noise, compress_level=1), "a.txt": "0 .5 .5 .4 .4"})
+    script = (
+        "import dataclasses, sys; from detops import data; one = data.read(sys.argv[1]);"
+        "many = dataclasses.replace(one, samples=one.samples * 99);"
+        "iterator = iter(data.batches(many, (64, 64), 4)); next(iterator); sys.exit(3)"
+    )
+    assert run_command("-c", script, tmp_path, seconds=120).returncode == 3

@@ -99,3 +99,5 @@ def test_coco_agrees_with_pycocotools():
         xywh = np.hstack([sample.boxes[:, :2], sample.boxes[:, 2:] - sample.boxes[:, :2]])
         expected = np.reshape([thing["bbox"] for thing in objects], (-1, 4))
         np.testing.assert_allclose(xywh, expected, atol=1e-3)
+        for mask, thing in zip(sample.masks(), objects, strict=True):
+            np.testing.assert_array_equal(mask, truth.annToMask(thing))

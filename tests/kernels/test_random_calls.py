@@ -32,6 +32,5 @@ def test_random_call(kernels, calls, data):
 @pytest.mark.parametrize("op", detops_kernels.OPS)
 @seeded
 @given(data=st.data())
-@pytest.mark.sweep(but_every=5)
 def test_damaged_call(backend, op, data):
     assert_safe(backend, op, data.draw(damaged_arguments(op)))

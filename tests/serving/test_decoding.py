@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 from detops import serving
 from detops.data import load_picture
 from detops.serving.decoding import checked_files, decode_image
+from tests.data import writers
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (19, 26, 4), np.uint8)
 
@@ -54,6 +55,34 @@ def assert_agrees(tmp_path):
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "LA", "P", "1", "I;16"])
 def test_png(assert_agrees, mode):
     assert_agrees(encoded("PNG", mode))
+
+
+@pytest.mark.parametrize(
+    ("mode", "options"),
+    [
+        ("P", {"bits": 2}),
+        ("P", {"bits": 2, "transparency": 1}),
+        ("L", {"transparency": 1}),
+        ("RGB", {"transparency": (1, 1, 1)}),
+    ],
+)
+def test_png_with_few_colours_or_a_transparent_one(assert_agrees, mode, options):
+    image = Image.fromarray(np.uint8([[0, 1, 2, 3]] * 2)).convert(mode)
+    assert_agrees(writers.encoded(image, **options))
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+@pytest.mark.parametrize("bits", [7, 10, 12, 13, 16])
+def test_png_of_16_bits(assert_agrees, bits, channels):
+    samples = np.random.default_rng(0).integers(0, 1 << bits, (5, 7, channels))
+    assert_agrees(writers.png_of_16_bits(samples))
+
+
+@pytest.mark.parametrize(("ink", "alpha"), [(0, 255), (255, 255), (99, 0)])
+def test_drawing_on_a_transparent_ground(assert_agrees, ink, alpha):
+    drawing = np.full((4, 6, 4), (ink, ink, ink, 0), np.uint8)
+    drawing[2, :, 3] = alpha
+    assert_agrees(writers.encoded(drawing))
 
 
 @pytest.mark.parametrize("options", [{}, {"mode": "L"}, {"progressive": True}, {"subsampling": 0}])

@@ -11,16 +11,20 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 COLLECT_SELDOM = "import gc; gc.set_threshold(100_000)\n"
 
 
-def run_python(script, **environment):
-    """Returns the last line that `script` prints. The script can import `tests`."""
-    done = subprocess.run(
-        [sys.executable, "-c", COLLECT_SELDOM + textwrap.dedent(script)],
+def run_command(*arguments, seconds=900, **environment):
+    """Runs the interpreter. The time limit turns a deadlock into a failure."""
+    return subprocess.run(
+        [sys.executable, *arguments],
         cwd=CHECKOUT,
         env=os.environ | environment,
         capture_output=True,
         text=True,
-        # Turns a deadlock into a failure.
-        timeout=900,
+        timeout=seconds,
     )
+
+
+def run_python(script, **environment):
+    """Returns the last line that `script` prints. The script can import `tests`."""
+    done = run_command("-c", COLLECT_SELDOM + textwrap.dedent(script), **environment)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
     return done.stdout.splitlines()[-1]

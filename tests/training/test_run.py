@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from detops import training
+from detops.data.reading import Reader
 from detops.models import SSD
 from detops.training import Recipe, run
 from detops.training.folder import Checkpoint, RunFolder
@@ -117,7 +118,7 @@ def test_training_never_chooses_the_test_split(tmp_path):
     write_shapes(tmp_path, {"train": 20, "valid": 3, "test": 5}, size=(32, 32))
     assert sizes() == [20, 3]
     assert sizes("train", "test") == [20, 5]
-    assert evaluation_split(tmp_path) == "test"
+    assert evaluation_split(Reader(tmp_path)) == "test"
 
     shutil.rmtree(tmp_path / "valid")
     (tmp_path / "annotations/instances_valid.json").unlink()
@@ -129,3 +130,10 @@ def test_validating_on_training_images_is_pointed_out(shapes_folder):
     lines = []
     training.read_for_training(shapes_folder, "val", report=lines.append)
     assert lines[-1].startswith("3 validation images are also trained on")
+
+
+def test_only_crowd_boxes_are_named_as_the_cause(shapes, tmp_path):
+    crowds = [dataclasses.replace(x, crowd=np.ones_like(x.crowd)) for x in shapes.samples]
+    count = sum(shapes.class_counts().values())
+    with pytest.raises(ValueError, match=f"all {count} are crowd boxes, which training leaves out"):
+        SSD.for_dataset(dataclasses.replace(shapes, samples=tuple(crowds)), weights=None)

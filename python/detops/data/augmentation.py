@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -37,29 +38,15 @@ class Augmentation:
             if not 0 <= (value := getattr(self, name)) <= 1:
                 raise ValueError(f"Augmentation: `{name}` must be from 0 to 1, but is {value!r}")
 
-    def reframe(
-        self, pixels: np.ndarray, boxes: np.ndarray, random: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Zooms, shifts and flips. Boxes come and go as fractions of the image.
-
-        Returns:
-            The new view, the boxes that stay in it, and a mask of which those are.
-        """
+    def choose_view(self, pixels: np.ndarray, random: np.random.Generator) -> "View":
+        """Draws a zoom, a shift and the flips."""
         size = np.array(pixels.shape[1::-1])
         scale = math.exp(random.uniform(-1, 1) * math.log1p(self.zoom))
         view = np.maximum(np.rint(size * scale), 1).astype(int)
         corner = (size - view) * random.random(2) + size * self.shift * random.uniform(-1, 1, 2)
         corner = np.rint(corner).astype(int).clip(1 - view, size - 1)
-        pixels = _cut(pixels, corner, view)
-
-        moved = (boxes.reshape(-1, 2, 2) * size - corner) / view
-        clipped = moved.clip(0, 1)
-        kept = (_area(clipped) > 0) & (_area(clipped) >= self.min_visible * _area(moved))
-        for axis, allowed in enumerate((self.horizontal_flip, self.vertical_flip)):
-            if random.random() < 0.5 and allowed:
-                pixels = np.flip(pixels, 1 - axis)
-                clipped[:, :, axis] = 1 - clipped[:, ::-1, axis]
-        return pixels, clipped[kept].reshape(-1, 4), kept
+        flips = (random.random(2) < 0.5) & [self.horizontal_flip, self.vertical_flip]
+        return View(size, corner, view, flips, self.min_visible)
 
     def recolor(self, pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """All three colour changes as one affine map `(4, 3)`, to apply after resizing."""
@@ -68,6 +55,44 @@ class Augmentation:
         mix = saturation * np.eye(3) + (1 - saturation) * _LUMA[:, None]
         offset = np.full(3, (1 - contrast) * (_mean_color(pixels) @ _LUMA))
         return (brightness * np.vstack([contrast * mix, offset])).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class View:
+    """A window on an image, which may reach past its edges. All pairs are (x, y)."""
+
+    image_size: np.ndarray
+    corner: np.ndarray
+    size: np.ndarray
+    flips: np.ndarray
+    min_visible: float = 0
+
+    @classmethod
+    def whole(cls, pixels: np.ndarray) -> "View":
+        size = np.array(pixels.shape[1::-1])
+        return cls(size, 0 * size, size, np.zeros(2, bool))
+
+    def of_pixels(self, pixels: np.ndarray) -> np.ndarray:
+        return self._flipped(_cut(pixels, self.corner, self.size))
+
+    def of_boxes(self, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The boxes that stay in view, and a mask of which those are. All are in fractions."""
+        moved = (boxes.reshape(-1, 2, 2) * self.image_size - self.corner) / self.size
+        clipped = moved.clip(0, 1)
+        kept = (_area(clipped) > 0) & (_area(clipped) >= self.min_visible * _area(moved))
+        return np.where(self.flips, 1 - clipped[:, ::-1], clipped)[kept].reshape(-1, 4), kept
+
+    def of_mask(self, mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """The view of a mask of any resolution, stretched to `size`."""
+        scale = mask.shape[::-1] / self.image_size
+        window = np.concatenate([self.corner * scale, (self.corner + self.size) * scale])
+        image = Image.fromarray(mask.astype(np.uint8) * 255).transform(
+            size, Image.Transform.EXTENT, tuple(window), Image.Resampling.BILINEAR
+        )
+        return self._flipped(np.asarray(image) > 127)
+
+    def _flipped(self, array: np.ndarray) -> np.ndarray:
+        return array[:: -1 if self.flips[1] else 1, :: -1 if self.flips[0] else 1]
 
 
 def _cut(pixels: np.ndarray, corner: np.ndarray, size: np.ndarray) -> np.ndarray:

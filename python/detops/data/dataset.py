@@ -1,14 +1,18 @@
 """A dataset in memory: where its images are and what is in them."""
 
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from detops.data.images import load_picture
+from detops.data.images import ends_whole, load_picture
 from detops.data.problems import FileError, Kind, Problem, printable, refuse
+from detops.data.progress import with_progress
+
+MOST_DECODED_QUICKLY = 10_000
 
 _DECODING_THREADS = 4
 
@@ -24,6 +28,23 @@ class Sample:
     labels: np.ndarray  # int32 [N], indices into the dataset's class_names
     crowd: np.ndarray  # bool [N]
     difficult: np.ndarray  # bool [N]
+    read_masks: Callable[[], np.ndarray] | None = None  # if every box has a mask
+
+    def masks(self) -> np.ndarray:
+        """Reads each box's instance mask: bool `(N, height, width)`.
+
+        Raises:
+            ValueError: A box has no mask, or its mask is broken.
+        """
+        self.require_masks()
+        return (
+            self.read_masks() if self.read_masks else np.zeros((0, self.height, self.width), bool)
+        )
+
+    def require_masks(self) -> None:
+        if len(self.boxes) and not self.read_masks:
+            cause = "a box has no mask; those come from COCO's `segmentation` or YOLO's polygons"
+            raise FileError(Problem(Kind.BROKEN_FILE, self.path, cause))
 
 
 @dataclass(frozen=True)
@@ -59,14 +80,30 @@ class Dataset:
                     lines.append(f"  and {len(problems) - len(shown)} more")
         return "\n".join(map(printable, lines))
 
-    def image_problems(self) -> list[Problem]:
-        """Decodes every image, and returns what is wrong with those that fail."""
-        with ThreadPoolExecutor(_DECODING_THREADS) as pool:
-            return [problem for problem in pool.map(_try_image, self.samples) if problem]
+    def image_problems(self, *, quick: bool = False) -> list[Problem]:
+        """Decodes every image, and returns what is wrong with those that fail.
 
-    def require_pictures(self) -> None:
-        """Raises ValueError, naming the file, if an image is missing or cannot be decoded."""
-        refuse(self.image_problems())
+        With `quick`, of more than 10,000 images only those are decoded whose header was broken or
+        whose file does not end as a whole JPEG or PNG does.
+        """
+        samples = list(self.samples)
+        if quick and len(samples) > MOST_DECODED_QUICKLY:
+            broken = {x.file for x in self.problems if x.kind is Kind.BROKEN_IMAGE}
+            samples = [
+                sample
+                for sample in with_progress(samples, "checking images")
+                if not ends_whole(sample.path) or sample.path in broken
+            ]
+        pool = ThreadPoolExecutor(_DECODING_THREADS)
+        try:
+            results = with_progress(pool.map(_try_image, samples), "decoding images", len(samples))
+            return [problem for problem in results if problem]
+        finally:
+            pool.shutdown(cancel_futures=True)  # Or Ctrl-C would wait for all the rest.
+
+    def require_pictures(self, *, quick: bool = False) -> None:
+        """Raises ValueError, naming the file, if `image_problems` finds any."""
+        refuse(self.image_problems(quick=quick))
 
 
 def _try_image(sample: Sample) -> Problem | None:

@@ -4,66 +4,66 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
+from detops.data.pixels import to_rgb
 from detops.data.problems import FileError, Kind, Problem
 
 MAX_IMAGE_BYTES = 512 << 20
 MAX_IMAGE_PIXELS = 80_000_000
-IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+
+COMMON_SUFFIXES = frozenset(
+    [".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"]
 )
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP")
+# These are known only so that a message can name them.
+UNREAD_SUFFIXES = frozenset(
+    [".cr2", ".dcm", ".dng", ".heic", ".heif", ".jp2", ".jxl", ".nef", ".psd"]
+)
+IMAGE_SUFFIXES = COMMON_SUFFIXES | UNREAD_SUFFIXES | {".avif", ".pbm", ".pgm", ".pnm", ".ppm"}
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of a JPEG and of a PNG
+
+UPRIGHT = 1  # as an EXIF orientation
 
 Box = tuple[float, float, float, float]
 
 
-@dataclass(frozen=True)
-class Header:
-    """An image's size as stored, and the steps, in this order, that make it upright."""
-
+class Header(NamedTuple):
     stored_size: tuple[int, int]  # (width, height)
-    mirror_x: bool
-    mirror_y: bool
-    transpose: bool
+    orientation: int  # EXIF's, from 1 to 8
 
     @property
     def size(self) -> tuple[int, int]:
-        return self.stored_size[::-1] if self.transpose else self.stored_size
-
-    @property
-    def is_turned(self) -> bool:
-        return self.mirror_x or self.mirror_y or self.transpose
+        return self.stored_size[::-1] if self.orientation > 4 else self.stored_size
 
     def upright_box(self, box: Box) -> Box:
         (x1, y1, x2, y2), (width, height) = box, self.stored_size
-        if self.mirror_x:
+        if self.orientation in (2, 3, 7, 8):
             x1, x2 = width - x2, width - x1
-        if self.mirror_y:
+        if self.orientation in (3, 4, 6, 7):
             y1, y2 = height - y2, height - y1
-        return (y1, x1, y2, x2) if self.transpose else (x1, y1, x2, y2)
-
-    def upright_pixels(self, pixels: np.ndarray) -> np.ndarray:
-        pixels = pixels[:: -1 if self.mirror_y else 1, :: -1 if self.mirror_x else 1]
-        return np.ascontiguousarray(pixels.swapaxes(0, 1) if self.transpose else pixels)
+        return (y1, x1, y2, x2) if self.orientation > 4 else (x1, y1, x2, y2)
 
 
 def read_header(path: Path) -> Header:
     with _opened(path) as image:
-        return _header(image)
+        return Header(image.size, _orientation(image))
 
 
 def load_picture(
     path: str | os.PathLike[str], *, at_least: tuple[int, int] | None = None
 ) -> np.ndarray:
-    """Decodes an image, whatever its extension says, and applies its EXIF orientation.
+    """Decodes an image as a viewer shows it, whatever its extension says.
+
+    That is upright, and on a white ground where it is transparent. A 16-bit image is scaled by the
+    number of bits that it uses.
 
     Args:
-        path: A JPEG, PNG, BMP, GIF, TIFF or WebP file. Transparency is ignored.
+        path: A JPEG, PNG, BMP, GIF, TIFF, WebP, AVIF, PPM or PGM file.
         at_least: `(height, width)` that would do. A larger JPEG is then decoded at a half, a
             quarter or an eighth of its size, which is faster.
 
@@ -74,44 +74,46 @@ def load_picture(
         ValueError: The file is missing, broken or past the limits.
     """
     with _opened(Path(path)) as image:
-        header = _header(image)
+        orientation = _orientation(image)
         if at_least:
-            image.draft(None, at_least if header.transpose else at_least[::-1])
-        return header.upright_pixels(_rgb(image))
+            image.draft(None, at_least if orientation > 4 else at_least[::-1])
+        pixels = to_rgb(image)
+        return (
+            pixels
+            if orientation == UPRIGHT
+            else np.array(upright(Image.fromarray(pixels), orientation))
+        )
 
 
-def _header(image: Image.Image) -> Header:
-    orientation = _orientation(image)
-    return Header(
-        image.size,
-        mirror_x=orientation in (2, 3, 7, 8),
-        mirror_y=orientation in (3, 4, 6, 7),
-        transpose=orientation in (5, 6, 7, 8),
-    )
+def upright(image: Image.Image, orientation: int) -> Image.Image:
+    """Turns an image that was made from an array."""
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    return ImageOps.exif_transpose(image)
 
 
-def _orientation(image: Image.Image) -> object:
+def ends_whole(path: Path) -> bool:
+    """Whether a file ends as a JPEG or a PNG does, and so was not cut short."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(-max(map(len, _ENDINGS)), os.SEEK_END)
+            return file.read().endswith(_ENDINGS)
+    except (OSError, ValueError):
+        return False
+
+
+def _orientation(image: Image.Image) -> int:
     if image.format == "TIFF":  # Pillow turns these by itself.
-        return None
+        return UPRIGHT
     try:
         # The base class's method, since PNG's own would decode the whole image.
-        return Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, UPRIGHT)
     except (SyntaxError, struct.error):  # Viewers ignore damaged EXIF data too.
-        return None
-
-
-def _rgb(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I;16"):  # Pillow's conversion would clip it to white.
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise ValueError("its 32-bit values have no known range; save it with 8 or 16 bits")
-    elif image.mode == "P":
-        image = image.convert("RGBA")
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        return UPRIGHT
+    return int(orientation) if orientation in range(1, 9) else UPRIGHT
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     if not os.path.isfile(path):
         raise FileError(Problem(Kind.MISSING_IMAGE, path, "the image is missing"))
     try:
@@ -122,12 +124,14 @@ def _opened(path: Path) -> Iterator[Image.Image]:
                 raise Image.DecompressionBombError
             yield image
     except Exception as error:  # Pillow's decoders raise many types on a damaged file.
-        cause = f"the image cannot be decoded: {_explain(error)}"
+        cause = f"the image cannot be decoded: {_explain(error, path)}"
         raise FileError(Problem(Kind.BROKEN_IMAGE, path, cause)) from error
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: Exception, path: Path) -> str:
     if isinstance(error, UnidentifiedImageError):
+        if path.suffix.lower() in UNREAD_SUFFIXES:
+            return f"{path.suffix[1:].upper()} files are not read; convert it to JPEG or PNG"
         return f"it is none of {', '.join(_FORMATS)}"
     if isinstance(error, Image.DecompressionBombError):
         return f"it is past the limit of {MAX_IMAGE_PIXELS:,} pixels"

@@ -1,15 +1,17 @@
 """From a path to a dataset: which format, which split, which classes."""
 
+import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from detops.data import coco, voc, yolo
 from detops.data.dataset import Dataset
 from detops.data.folder import Folder
-from detops.data.images import Box
-from detops.data.names import role_of
-from detops.data.problems import Kind, printable, refuse
+from detops.data.names import is_generic, role_of
+from detops.data.problems import FileError, Kind, Problem, brief, printable, refuse
+from detops.data.progress import with_progress
 from detops.data.records import Annotations, Record
 from detops.data.samples import make_sample
 
@@ -35,60 +37,93 @@ def read(
     Raises:
         ValueError: There is no dataset or no such split, or a file is broken or ambiguous.
     """
-    folder = Folder(Path(path))
-    format_name, (records, declared) = _parse(folder)
-    records = _distinct(folder, records)
-    if strict:
-        _refuse_broken_files(folder)
-    all_splits = _splits_of(records)
-    used = {thing.name for record in records for thing in record.objects}
-    names = tuple(dict.fromkeys([*declared, *sorted(used)]))
-    _report_twins(folder, names)
-    if class_names is not None:
-        names = _known_classes(folder, class_names, used)
-    _report_unlabelled(folder, records)
-    if split is not None:
-        records = _select(folder, records, _resolve(folder, split, all_splits))
-
-    labels = {name: label for label, name in enumerate(names)}
-    samples = []
-    for record in records:
-        with folder.reading(record.source):
-            samples.append(make_sample(folder, record, labels))
-    if strict:
-        _refuse_broken_files(folder)
-    problems = tuple(dict.fromkeys(folder.problems))
-    return Dataset(tuple(samples), names, problems, format_name, all_splits)
+    return Reader(path, strict=strict).read(split, class_names)
 
 
 def splits(path: str | os.PathLike[str]) -> tuple[str, ...]:
     """The names of a dataset's splits, sorted; empty if it has none."""
-    folder = Folder(Path(path))
-    _, annotations = _parse(folder)
-    _refuse_broken_files(folder)
-    return _splits_of(annotations.records)
+    return Reader(path).splits
+
+
+class Reader:
+    """A dataset's annotations, parsed once for however many splits are then read."""
+
+    def __init__(self, path: str | os.PathLike[str], *, strict: bool = True) -> None:
+        with _without_garbage_collection():
+            self._folder = folder = Folder(Path(path))
+            self._format, annotations = _parse(folder)
+            self._records = _distinct(folder, annotations.records)
+        self._strict = strict
+        if strict:
+            _refuse_broken_files(folder.problems)
+        self.splits = tuple(sorted({split for record in self._records for split in record.splits}))
+        self._used = {thing.name for record in self._records for thing in record.objects}
+        self._class_names = tuple(dict.fromkeys([*annotations.class_names, *sorted(self._used)]))
+        _report_twins(folder, self._class_names)
+        _report_unlabelled(folder, self._records, annotations.unlabelled)
+        if not annotations.is_one_dataset:
+            _report_several_datasets(folder, self._records)
+
+    def read(self, split: str | None = None, class_names: Sequence[str] | None = None) -> Dataset:
+        """As the function `read`."""
+        problems, records, names = list(self._folder.problems), self._records, self._class_names
+        if class_names is not None:
+            names = _known_classes(self._folder, class_names, self._used)
+        if split is not None:
+            split = _resolve(self._folder, split, self.splits)
+            problems += self._left_out(split)
+            records = [record for record in records if split in record.splits]
+        labels, samples = {name: label for label, name in enumerate(names)}, []
+        with _without_garbage_collection():
+            for record in with_progress(records, "measuring images"):
+                try:
+                    samples.append(make_sample(record, labels, problems))
+                except FileError as error:
+                    problems.append(error.problem)
+        if self._strict:
+            _refuse_broken_files(problems)
+        problems = list(dict.fromkeys(problems))
+        return Dataset(tuple(samples), names, tuple(problems), self._format, self.splits)
+
+    def _left_out(self, split: str) -> Iterator[Problem]:
+        """What one might expect to find in `split`."""
+        for other in self.splits:
+            if other != split and role_of(other) == role_of(split):
+                cause = f"{other!r} is a split of its own, and is not read with {split!r}"
+                yield Problem(Kind.SKIPPED_FILE, self._folder.path, cause)
+        for record in self._records:
+            if not record.splits:
+                yield Problem(Kind.SKIPPED_FILE, record.image, "it is in no split")
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A large dataset is millions of objects, none of them garbage, and each pass visits all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _parse(folder: Folder) -> tuple[str, Annotations]:
     found = [(reader, files) for reader in _FORMATS if (files := reader.find(folder))]
-    for place, (reader, files) in enumerate(found):
+    for position, (reader, files) in enumerate(found):
         annotations = reader.parse(folder, files)
         if annotations.records:
-            for other, unread in found[place + 1 :]:
+            for other, unread in found[position + 1 :]:
                 cause = f"the dataset is read as {reader.NAME}, so no {other.NAME} file is read"
                 folder.report(Kind.SKIPPED_FILE, unread[0], cause)
             return reader.NAME, annotations
-        _refuse_broken_files(folder)
+        _refuse_broken_files(folder.problems)
     hint = f" ({folder.problems[0]})" if folder.problems else ""
     raise ValueError(f"{folder.path}: found no Pascal VOC, COCO or YOLO annotations{hint}")
 
 
-def _refuse_broken_files(folder: Folder) -> None:
-    refuse([problem for problem in folder.problems if problem.kind is Kind.BROKEN_FILE])
-
-
-def _splits_of(records: list[Record]) -> tuple[str, ...]:
-    return tuple(sorted({split for record in records for split in record.splits}))
+def _refuse_broken_files(problems: list[Problem]) -> None:
+    refuse([problem for problem in dict.fromkeys(problems) if problem.kind is Kind.BROKEN_FILE])
 
 
 def _resolve(folder: Folder, split: str, known: tuple[str, ...]) -> str:
@@ -99,13 +134,6 @@ def _resolve(folder: Folder, split: str, known: tuple[str, ...]) -> str:
         return alike[0]
     choice = f"its splits are {', '.join(known)}" if known else "it has no splits"
     raise ValueError(printable(f"{folder.path} has no split {split!r}; {choice}"))
-
-
-def _select(folder: Folder, records: list[Record], split: str) -> list[Record]:
-    for record in records:
-        if not record.splits:
-            folder.report(Kind.SKIPPED_FILE, record.image, "it is in no split")
-    return [record for record in records if split in record.splits]
 
 
 def _known_classes(folder: Folder, names: Sequence[str], used: set[str]) -> tuple[str, ...]:
@@ -124,7 +152,7 @@ def _distinct(folder: Folder, records: list[Record]) -> list[Record]:
         if other is record:
             continue
         twice = f"{record.image.name} is also annotated in {other.source}"
-        if _contents(other) != _contents(record):
+        if other.contents() != record.contents():
             folder.report(Kind.BROKEN_FILE, record.source, f"{twice}, with other boxes")
         elif record.splits <= other.splits:
             folder.report(Kind.SKIPPED_FILE, record.source, f"{twice}, with the same boxes")
@@ -132,18 +160,30 @@ def _distinct(folder: Folder, records: list[Record]) -> list[Record]:
     return list(first.values())
 
 
-def _contents(record: Record) -> list[tuple[str, Box]]:
-    return sorted((thing.name, thing.box) for thing in record.objects)
+def _report_unlabelled(folder: Folder, records: list[Record], images: Sequence[Path]) -> None:
+    """If the user named a part of the dataset, only those images that lie among its own."""
+    if images and (folder.path.is_dir() or folder.is_yaml):
+        homes = {record.image.parent for record in records}
+        for image in images:
+            if folder.path == folder.root or image.parent in homes:
+                folder.report(Kind.SKIPPED_FILE, image, "the image has no annotations")
 
 
-def _report_unlabelled(folder: Folder, records: list[Record]) -> None:
-    if not folder.path.is_dir():
-        return
-    labelled = {record.image for record in records}
-    homes = {image.parent for image in labelled}
-    for image in folder.images:
-        if image not in labelled and (image.parent in homes or folder.path == folder.root):
-            folder.report(Kind.SKIPPED_FILE, image, "the image has no annotations")
+def _report_several_datasets(folder: Folder, records: list[Record]) -> None:
+    """A dataset starts just above its folders of labels or its splits, or at its COCO file."""
+    tops = set()
+    for home, suffix in {(record.place.home, record.source.suffix.lower()) for record in records}:
+        parts = folder.parts(home)
+        starts = (
+            depth
+            for depth, part in enumerate(parts)
+            if is_generic(part) or folder.splits.split_of(folder.root.joinpath(*parts[: depth + 1]))
+        )
+        tops.add(parts[: next(starts, None if suffix == ".json" else 0)])
+    if len(tops) > 1:
+        names = brief(sorted("/".join(top) or "." for top in tops))
+        cause = f"it holds {len(tops)} datasets, which are read as one: {names}"
+        folder.report(Kind.ASSUMPTION, folder.path, cause)
 
 
 def _report_twins(folder: Folder, names: Sequence[str]) -> None:

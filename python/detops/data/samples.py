@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from detops.data.dataset import Sample
-from detops.data.folder import Folder
-from detops.data.images import Box, Header, read_header
-from detops.data.problems import FileError, Kind
+from detops.data.images import UPRIGHT, Box, Header, read_header
+from detops.data.masks import MaskReader
+from detops.data.problems import FileError, Kind, Problem
 from detops.data.records import LARGEST_SIDE, Object, Record
 
 # Parts of an image's side by which a box may stick out...
@@ -20,85 +20,135 @@ _Size = tuple[int, int]
 _Report = Callable[[Kind, str], None]
 
 
-def make_sample(folder: Folder, record: Record, labels: Mapping[str, int]) -> Sample:
-    def report(kind: Kind, cause: str) -> None:
-        folder.report(kind, record.source, cause)
+class _Canvas(NamedTuple):
+    """The image as it was when it was labelled."""
 
-    objects = record.objects
+    size: _Size
+    is_stored: bool = False  # The labelling tool ignored its EXIF orientation.
+
+
+def make_sample(record: Record, labels: Mapping[str, int], problems: list[Problem]) -> Sample:
+    """Adds to `problems` what it drops or mends. Raises FileError if the record is unusable."""
+
+    def report(kind: Kind, cause: str) -> None:
+        problems.append(Problem(kind, record.source, cause))
+
     try:
         header = read_header(record.image)
+        size, canvas = header.size, _canvas(record, header, report)
     except FileError as error:
-        folder.problems.append(error.problem)
-        size = (1, 1) if record.relative else record.stated_size or _extent(objects)
-    else:
-        size = header.size
-        place = _placement(record, header, report)
-        objects = [thing._replace(box=place(thing.box)) for thing in objects]
+        problems.append(error.problem)
+        size = (1, 1) if record.relative else record.stated_size or _extent(record.objects)
+        header, canvas = Header(size, UPRIGHT), _Canvas(size)
+    except ValueError as error:
+        raise FileError(Problem(Kind.BROKEN_FILE, record.source, str(error))) from None
 
-    kept = []
-    for thing in objects:
+    width, height = header.stored_size if canvas.is_stored else size
+    across, down = (
+        (width, height) if record.relative else (width / canvas.size[0], height / canvas.size[1])
+    )
+    kept: dict[tuple[str, Box, bool], Object] = {}
+    for thing in record.objects:
+        x1, y1, x2, y2 = thing.box
+        box = x1 * across, y1 * down, x2 * across, y2 * down
         if thing.name not in labels:
-            report(Kind.DROPPED_BOX, f"{thing.where}: {thing.name!r} is not among the classes")
-        elif box := _mended(thing, size, report):
-            kept.append(thing._replace(box=box))
+            where = record.where.format(thing.position)
+            report(Kind.DROPPED_BOX, f"{where}: {thing.name!r} is not among the classes")
+        elif mended := _mended(
+            record, thing, header.upright_box(box) if canvas.is_stored else box, size, report
+        ):
+            first = kept.setdefault((thing.name, mended, thing.crowd), thing)
+            if first is not thing:
+                copy, original = (record.where.format(x.position) for x in (thing, first))
+                report(Kind.DROPPED_BOX, f"{copy}: the {thing.name!r} is a copy of {original}")
+
+    objects, read_masks = list(kept.values()), None
+    if record.outlines and objects and all(thing.has_mask for thing in objects):
+        positions = [thing.position for thing in objects]
+        orientation = header.orientation if canvas.is_stored else UPRIGHT
+        read_masks = MaskReader(
+            record.source,
+            record.outlines,
+            positions,
+            canvas.size,
+            record.relative,
+            orientation,
+            size,
+        )
     return Sample(
         record.image,
         *size,
-        boxes=np.array([thing.box for thing in kept], np.float32).reshape(-1, 4),
-        labels=np.array([labels[thing.name] for thing in kept], np.int32),
-        crowd=np.array([thing.crowd for thing in kept], bool),
-        difficult=np.array([thing.difficult for thing in kept], bool),
+        boxes=np.array([box for _, box, _ in kept], np.float32).reshape(-1, 4),
+        labels=np.array([labels[thing.name] for thing in objects], np.int32),
+        crowd=np.array([thing.crowd for thing in objects], bool),
+        difficult=np.array([thing.difficult for thing in objects], bool),
+        read_masks=read_masks,
     )
 
 
-def _placement(record: Record, header: Header, report: _Report) -> Callable[[Box], Box]:
-    """Works out what the boxes were drawn on, and returns their map onto the upright image."""
+def _canvas(record: Record, header: Header, report: _Report) -> _Canvas:
+    """Works out what the boxes were drawn on."""
     name, stated, objects = record.image.name, record.stated_size, record.objects
     if not record.relative and _are_fractions(objects):
         raise ValueError(f"the boxes of {name} are fractions of its size, but must be in pixels")
-    if stated and stated != header.size:
-        sizes = "{} is {}x{}, not {}x{}".format(name, *header.size, *stated)
-        if stated == header.stored_size and _fit(objects, stated):
-            report(Kind.ASSUMPTION, f"{sizes}, after its EXIF rotation; the boxes turn with it")
-            return header.upright_box
-        if _fit(objects, stated) and not _fit(objects, header.size):
-            raise ValueError(
-                f"{sizes}, and its boxes fit only the latter; "
-                "if it was resized or turned after labelling, do the same to the boxes"
-            )
+    if not stated or stated == header.size:
+        if header.orientation != UPRIGHT and objects and stated in (None, header.stored_size):
+            report(Kind.ASSUMPTION, f"{name} has an EXIF rotation; the boxes are taken as upright")
+        return _Canvas(header.size)
+
+    sizes = "{} is {}x{}, not {}x{}".format(name, *header.size, *stated)
+    if not objects or (not _fit(objects, stated) and _fit(objects, header.size)):
         report(Kind.WRONG_SIZE, f"{sizes}; the boxes are taken as they are")
-    elif header.is_turned and objects and (not stated or stated == header.stored_size):
-        report(Kind.ASSUMPTION, f"{name} has an EXIF rotation; the boxes are taken as upright")
-    return partial(_scaled, size=header.size if record.relative else (1, 1))
+        return _Canvas(header.size)
+    if _same_shape(stated, header.size):
+        report(Kind.WRONG_SIZE, f"{sizes}, so it was resized; the boxes are scaled with it")
+        return _Canvas(stated)
+    if _same_shape(stated, header.stored_size):
+        report(Kind.ASSUMPTION, f"{sizes}, after its EXIF rotation; the boxes turn with it")
+        return _Canvas(stated, is_stored=True)
+    raise ValueError(
+        f"{sizes}. If it was stretched, cropped or turned after labelling, do the same to the "
+        "boxes; then correct the stated size"
+    )
 
 
-def _mended(thing: Object, size: _Size, report: _Report) -> Box | None:
-    (x1, y1, x2, y2), (width, height) = thing.box, size
+def _same_shape(first: _Size, second: _Size) -> bool:
+    """Whether one is the other scaled, and rounded to whole pixels."""
+    return abs(first[0] * second[1] - first[1] * second[0]) <= max(*first, *second)
+
+
+def _mended(record: Record, thing: Object, box: Box, size: _Size, report: _Report) -> Box | None:
+    (x1, y1, x2, y2), (width, height) = box, size
+    # Nearly all boxes are in order. With these sides, float32 keeps their corners apart.
+    if (
+        0 <= x1 < x2 * 0.999999
+        and 0 <= y1 < y2 * 0.999999
+        and 1 <= x2 <= width
+        and 1 <= y2 <= height
+    ):
+        return box
 
     def tell(kind: Kind, cause: str) -> None:
-        corners = ", ".join(f"{value:g}" for value in thing.box)
-        report(kind, f"{thing.where}: the {thing.name!r} at ({corners}) {cause}")
+        corners = ", ".join(f"{value:g}" for value in box)
+        where = record.where.format(thing.position)
+        report(kind, f"{where}: the {thing.name!r} at ({corners}) {cause}")
 
     (left, right), (top, bottom) = sorted((x1, x2)), sorted((y1, y2))
-    box = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
-    if not (_spans(box[0], box[2]) and _spans(box[1], box[3])):
-        outside = box[0] >= width or box[1] >= height or min(box[2:]) <= 0
+    inside = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
+    if not (_spans(inside[0], inside[2]) and _spans(inside[1], inside[3])):
+        outside = inside[0] >= width or inside[1] >= height or min(inside[2:]) <= 0
         tell(Kind.DROPPED_BOX, "lies outside the image" if outside else "has no area")
         return None
     if x1 > x2 or y1 > y2:
         tell(Kind.MENDED_BOX, "had its corners the wrong way round")
     if max(-left / width, -top / height, right / width - 1, bottom / height - 1) > _ROUNDING:
         tell(Kind.MENDED_BOX, f"is clipped to the image's {width}x{height}")
-    return box
+    return inside
 
 
 def _spans(low: float, high: float) -> bool:
     """Whether anything is left between the two in float32."""
     return low < high and bool(np.float32(low) < np.float32(high))
-
-
-def _scaled(box: Box, size: _Size) -> Box:
-    return box[0] * size[0], box[1] * size[1], box[2] * size[0], box[3] * size[1]
 
 
 def _extent(objects: list[Object]) -> _Size:
@@ -115,5 +165,6 @@ def _fit(objects: list[Object], size: _Size) -> bool:
 
 
 def _are_fractions(objects: list[Object]) -> bool:
-    values = [value for thing in objects for value in thing.box]
-    return all(abs(value) <= 1 + _SLACK for value in values) and any(value % 1 for value in values)
+    if not all(abs(value) <= 1 + _SLACK for thing in objects for value in thing.box):
+        return False
+    return any(value % 1 for thing in objects for value in thing.box)

@@ -1,93 +1,153 @@
 """Pascal VOC: one XML file to an image."""
 
+import functools
 import math
-import os
+import re
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
-from defusedxml import DefusedXmlException, ElementTree
-
-from detops.data.folder import Folder
-from detops.data.names import is_image, parts_of
+from detops.data.folder import Folder, read_bytes
+from detops.data.images import Box
+from detops.data.names import parts_of, split_in, telling
+from detops.data.pairing import pair_images
 from detops.data.problems import Kind
-from detops.data.records import Annotations, Object, Record, class_name, flag, number, stated_size
+from detops.data.progress import with_progress
+from detops.data.records import (
+    Annotations,
+    Name,
+    Object,
+    Place,
+    Record,
+    around_rotated,
+    class_name,
+    flag,
+    number,
+    plain_numbers,
+    stated_size,
+)
 from detops.data.split_lists import assign_splits, find_lists
 
 NAME = "Pascal VOC"
 
+# Editors save in another encoding and leave "utf-8" standing, so that says nothing.
+_DECLARED_ENCODING = re.compile(rb"""\A\s*<\?xml[^>]*encoding=["'](?!utf)([\w-]+)""", re.IGNORECASE)
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
 
 def find(folder: Folder) -> list[Path]:
-    return folder.annotation_files(".xml")
+    return [file for files in folder.annotation_files(".xml").values() for file in files]
 
 
 def parse(folder: Folder, files: list[Path]) -> Annotations:
-    records = []
-    for file in files:
+    records, place_of = [], functools.cache(functools.partial(_place, folder))
+    for file in with_progress(files, "reading annotations"):
         with folder.reading(file):
-            root = _parse_xml(folder.text(file))
-            if (tag := root.tag.rpartition("}")[2]).lower() == "annotation":
-                records.append(_record(folder, file, root))
-            else:
-                folder.report(Kind.SKIPPED_FILE, file, f"its root is <{tag}>, not <annotation>")
+            root = _parse_xml(folder, file)
+            if root.tag.lower() != "annotation":
+                folder.report(
+                    Kind.SKIPPED_FILE, file, f"its root is <{root.tag}>, not <annotation>"
+                )
+                continue
+            *named, stated = parts_of(root.findtext("filename", "").strip()) or [""]
+            # After a new split, <folder> still names the old one.
+            named = named or [
+                x for x in parts_of(root.findtext("folder", ""))[-1:] if not split_in(x)[0]
+            ]
+            records.append(
+                _record(file, root, place_of(file.parent, tuple(named)), Name.of(stated))
+            )
     if not records:
         return Annotations([], [])
+    records, unlabelled = pair_images(folder, records)
     assign_splits(folder, records, find_lists(folder).items())
-    return Annotations(records, _label_map(folder))
+    return Annotations(records, _label_map(folder, records), unlabelled)
 
 
-def _parse_xml(text: str) -> Element:
+def _parse_xml(folder: Folder, file: Path) -> Element:
+    data = read_bytes(file)
+    text = folder.text(file, data, [name.decode() for name in _DECLARED_ENCODING.findall(data)])
+    if "<!ENTITY" in text:
+        raise ValueError("it declares XML entities, which are not expanded")
     try:
-        return ElementTree.fromstring(text.strip())
-    except DefusedXmlException:
-        raise ValueError("it declares XML entities, which are not expanded") from None
-    except ParseError as error:
+        root = ElementTree.fromstring(text.strip())
+    except ElementTree.ParseError as error:
         raise ValueError(f"it is not well-formed XML: {error}") from None
+    if "xmlns" in text:
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+    return root
 
 
-def _record(folder: Folder, file: Path, root: Element) -> Record:
-    size = stated_size(root.findtext("{*}size/{*}width"), root.findtext("{*}size/{*}height"))
-    elements = root.findall("{*}object") + root.findall("{*}objects/{*}object")
-    objects = [
-        _object(element, f"object {place}", max(size) if size else math.inf)
-        for place, element in enumerate(elements, 1)
+def _place(folder: Folder, home: Path, named: tuple[str, ...]) -> Place:
+    """The images lie in the folder that mirrors the annotations', or beside them."""
+    starts = (*folder.mirrors(home, "JPEGImages"), home)
+    own = telling(folder.parts(home))
+    below = [path for start in starts if (path := start.joinpath(*named)) in folder.images]
+    folders = starts if own or not telling(named) or not below else tuple(below)
+    return Place(home, folders, own or telling(named), folder.splits.split_of(home))
+
+
+def _record(file: Path, root: Element, place: Place, stated: Name) -> Record:
+    size_element = root.find("size")
+    size = None
+    if size_element is not None:
+        size = stated_size(size_element.findtext("width"), size_element.findtext("height"))
+    elements = root.findall("object") + [
+        x for group in root.findall("objects") for x in group.findall("object")
     ]
-    return Record(file, _image(folder, file, root), objects, size)
+    objects = [
+        _object(element, position, max(size) if size else math.inf)
+        for position, element in enumerate(elements, 1)
+    ]
+    # The XML file's own name counts first: <filename> goes stale when files are renamed.
+    own = Name.of(file.stem)  # `cat.png.xml` is for `cat.png.jpg`, or else for `cat.png`.
+    names = [Name(file.stem, stated.suffix), own if own.suffix else stated]
+    return Record(file, place, names, objects, "object {}", size)
 
 
-def _object(element: Element, where: str, longest_side: float) -> Object:
-    if len(boxes := element.findall("{*}bndbox")) != 1:
-        raise ValueError(f"{where} must have one <bndbox>, but has {len(boxes)}")
-    x1, y1, x2, y2 = (
-        number(boxes[0].findtext("{*}" + tag), f"{where}: <{tag}>", at_most=longest_side)
-        for tag in ("xmin", "ymin", "xmax", "ymax")
-    )
+def _object(element: Element, position: int, longest_side: float) -> Object:
+    where, difficult = f"object {position}", element.findtext("difficult")
     return Object(
-        class_name(element.findtext("{*}name"), f"{where}: <name>"),
-        (x1, y1, x2, y2),
-        where,
-        difficult=flag(element.findtext("{*}difficult"), f"{where}: <difficult>"),
+        class_name(element.findtext("name"), f"{where}: <name>"),
+        _box(element, where, longest_side),
+        position,
+        difficult=difficult != "0" and flag(difficult, f"{where}: <difficult>"),
     )
 
 
-def _image(folder: Folder, file: Path, root: Element) -> Path:
-    """The XML file's own name counts first: <filename> goes stale when files are renamed."""
-    stated = (parts_of(root.findtext("{*}filename", "").strip()) or [""])[-1]
-    suffix = os.path.splitext(stated)[1] if is_image(stated) else ".jpg"
-    own = file.stem if is_image(file.stem) else file.stem + suffix
-    for name in (own, stated):
-        if image := folder.image_index.find(name, file):
-            return image
-    return file.with_name(own)
+def _box(element: Element, where: str, longest_side: float) -> Box:
+    boxes, rotated = element.findall("bndbox"), element.find("robndbox")
+    if not boxes and rotated is not None:  # roLabelImg's, with its angle in radians
+        tags = ("cx", "cy", "w", "h", "angle")
+        x, y, width, height, angle = (number(rotated.findtext(x), f"{where}: <{x}>") for x in tags)
+        box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        return around_rotated(box, math.degrees(angle % math.pi))
+    if len(boxes) != 1:
+        raise ValueError(f"{where} must have one <bndbox>, but has {len(boxes)}")
+    texts = list(map(boxes[0].findtext, _CORNERS))
+    x1, y1, x2, y2 = plain_numbers(texts) or (
+        number(text, f"{where}: <{tag}>", at_most=longest_side)
+        for tag, text in zip(_CORNERS, texts, strict=True)
+    )
+    for attribute in element.iter("attribute"):  # CVAT's
+        if attribute.findtext("name") == "rotation":
+            degrees = number(attribute.findtext("value"), f"{where}: the rotation")
+            if degrees:
+                return around_rotated((x1, y1, x2, y2), degrees)
+    return x1, y1, x2, y2
 
 
-def _label_map(folder: Folder) -> list[str]:
+def _label_map(folder: Folder, records: list[Record]) -> list[str]:
     """The classes in CVAT's labelmap.txt, whose rows are `name:colour:parts:actions`."""
+    homes = {record.place.home for record in records}
+    enclosing = {above for home in homes for above in (home, *home.parents)}
     names = []
-    for file in folder.files:
-        if file.name.lower() == "labelmap.txt":
-            with folder.reading(file):
-                if not (lines := folder.lines(file)):
-                    folder.report(Kind.SKIPPED_FILE, file, "it lists no classes")
-                for place, line in lines:
-                    names.append(class_name(line.rsplit(":", 3)[0], f"line {place}"))
+    for home, files in folder.files(".txt").items():
+        for file in files if home in enclosing else ():
+            if file.name.lower() == "labelmap.txt":
+                with folder.reading(file):
+                    if not (lines := folder.lines(file)):
+                        folder.report(Kind.SKIPPED_FILE, file, "it lists no classes")
+                    names += [class_name(x.rsplit(":", 3)[0], f"line {n}") for n, x in lines]
     return [name for name in names if name != "background"]

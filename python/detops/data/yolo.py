@@ -1,126 +1,217 @@
 """YOLO: one text file to an image, with rows of `class centre_x centre_y width height`."""
 
+import contextlib
+import functools
 import re
+from collections import defaultdict
 from pathlib import Path
 
-from detops.data.folder import Folder
-from detops.data.names import FileIndex, fold, is_image, parts_of
-from detops.data.problems import Kind, brief
-from detops.data.records import Annotations, Object, Record, bounds, number
+from detops.data.folder import Folder, content_lines, decode, read_bytes
+from detops.data.images import UNREAD_SUFFIXES
+from detops.data.names import IMAGE_FOLDERS, fold, telling
+from detops.data.pairing import pair_images
+from detops.data.problems import Kind
+from detops.data.progress import with_progress
+from detops.data.records import Annotations, Name, Object, Place, Record
 from detops.data.split_lists import assign_splits, find_lists
-from detops.data.yolo_settings import Settings, names_classes, read_settings
+from detops.data.yolo_rows import are_keypoints, box_of, polygons_at, split_row
+from detops.data.yolo_settings import SettingsFiles, names_classes
+from detops.data.yolo_yaml import Settings
 
 NAME = "YOLO"
 
 _LABEL_FOLDER = re.compile(r"labels|obj_\w+_data", re.IGNORECASE)
-_LARGEST_FRACTION = 1.5  # A box may stick out of its image, but larger numbers are pixels.
+_OUR_DRAWING = re.compile(r".*-detections(-\d+)?|detops-(contact-sheet|chart)")
+_FILES_SAMPLED = 200  # to tell keypoints from polygons
 
 
 def find(folder: Folder) -> list[Path]:
-    files = [file for file in folder.annotation_files(".txt") if not names_classes(file)]
-    labels = [
-        file
-        for file in files
-        if file == folder.path
-        or file.name in folder.image_index
-        or any(map(_LABEL_FOLDER.fullmatch, file.parent.parts[len(folder.root.parts) :]))
-    ]
-    if not labels:  # Without images, labels are still known by the class names beside them.
-        homes = {file.parent for file in folder.files if names_classes(file)}
-        labels = [file for file in files if file.parent in homes]
-    lists = find_lists(folder)
-    return [file for file in labels if file not in lists and file.stem.lower() != "readme"]
+    """The label files, or else the YAML files that may lead to some."""
+    if folder.is_yaml:
+        return [folder.path]
+    yamls = folder.files(".yaml").get(folder.path, []) + folder.files(".yml").get(folder.path, [])
+    return [file for files in _label_files(folder).values() for file in files] or yamls
 
 
 def parse(folder: Folder, files: list[Path]) -> Annotations:
-    settings = read_settings(folder)
-    records, labelled = [], set()
-    for file in files:
-        with folder.reading(file):
-            name = file.stem if is_image(file.stem) else file.name
-            image = folder.image_index.find(name, file)
-            labelled.add(image)
-            objects = [
-                _object(folder, file, line, f"line {place}", settings)
-                for place, line in folder.lines(file)
-            ]
-            records.append(Record(file, image or _expected(folder, file), objects, relative=True))
-    if folder.path not in files:
-        records += _backgrounds(folder, labelled)
-    _assign_splits(folder, records, settings)
-    if settings.class_names:
-        return Annotations(records, list(settings.class_names.values()))
-    folder.report(Kind.ASSUMPTION, folder.path, "no file names the classes; their numbers are used")
+    settings_files = SettingsFiles(folder, follow_any=files[0].suffix.lower() != ".txt")
+    labels = _label_files(folder)
+    settings_of = settings_files.choose(list(labels))
+    records: list[Record] = []
+    for settings in dict.fromkeys(settings_of.values()):
+        own = [x for home in settings_of if settings_of[home] is settings for x in labels[home]]
+        records += _records(folder, own, settings)
+    records, unlabelled = pair_images(folder, records)
+    if not settings_of:
+        return Annotations([], [])
+
+    # Lists can name images without labels, so those get records until their splits are known.
+    all_settings = list(dict.fromkeys(settings_of.values()))
+    bare = (
+        [] if folder.path.suffix.lower() == ".txt" else _bare_records(folder, records, unlabelled)
+    )
+    listed = _assign_splits(folder, records + bare, all_settings)
+    homes = _dataset_folders(folder, records, all_settings)
+    if folder.path not in (folder.root, *settings_files.read):  # a part of the dataset
+        listed.clear()
+    negatives = [record for record in bare if record in listed or record.place.home in homes]
+    for record in negatives:
+        folder.report(Kind.ASSUMPTION, record.image, "it has no label file, so it shows no objects")
+
+    names = [name for settings in all_settings for name in settings.class_names.values()]
     used = {thing.name for record in records for thing in record.objects}
-    return Annotations(records, sorted(used, key=int))
+    taken = {record.image for record in negatives}
+    return Annotations(
+        records + negatives,
+        names + sorted(used.difference(names), key=int),
+        [image for image in unlabelled if image not in taken],
+        is_one_dataset=len(all_settings) == 1 and bool(all_settings[0].places),
+    )
 
 
-def _object(folder: Folder, file: Path, line: str, where: str, settings: Settings) -> Object:
-    fields = re.split(r"\s*;\s*|,?\s+", line)
-    label, *rest = fields if len(fields) > 1 else line.split(",")
-    if len(rest) == 5 and not settings.has_keypoints:
-        cause = f"{where}: the sixth value is taken for a score or track id, and ignored"
-        folder.report(Kind.ASSUMPTION, file, cause)
-    if len(rest) == 5 or settings.has_keypoints:
-        rest = rest[:4]
-    if len(rest) < 4 or len(rest) % 2:
-        raise ValueError(
-            f"{where} must be `class x y width height` or a class and a polygon, "
-            f"but is {brief(line)}"
+def _label_files(folder: Folder) -> dict[Path, list[Path]]:
+    """By folder. Other text files are told from labels by their place, name or first row."""
+    texts = folder.annotation_files(".txt")
+    if not texts:
+        return {}
+    stems = {fold(image.stem) for images in folder.images.values() for image in images}
+    lists, found = find_lists(folder), {}
+    for home, files in texts.items():
+        has_class_names = any(map(names_classes, files)) or home in folder.files(".names")
+        files = [
+            x for x in files if not (names_classes(x) or x in lists or fold(x.stem) == "readme")
+        ]
+        if folder.path not in files and not any(map(_LABEL_FOLDER.fullmatch, folder.parts(home))):
+            named = {x for x in files if {fold(x.stem), fold(Name.of(x.stem).stem)} & stems}
+            if named or has_class_names:
+                files = [x for x in files if x in named or _starts_with_row(x, empty=not stems)]
+            else:
+                files = []
+        if files:
+            found[home] = files
+    return found
+
+
+def _starts_with_row(file: Path, empty: bool) -> bool:
+    with contextlib.suppress(ValueError, OSError):
+        lines = content_lines(decode(read_bytes(file))[0])
+        return len(split_row(lines[0][1], "")) >= 5 if lines else empty
+    return False
+
+
+def _records(folder: Folder, files: list[Path], settings: Settings) -> list[Record]:
+    has_keypoints = settings.has_keypoints or _guess_keypoints(folder, files)
+    place_of, records = functools.cache(functools.partial(_place, folder)), []
+    for file in with_progress(files, "reading labels"):
+        with folder.reading(file):
+            objects = [
+                _object(folder, file, line, position, settings.class_names, has_keypoints)
+                for position, line in folder.lines(file)
+            ]
+            # `cat.png.txt` is for `cat.png.jpg`, or else for `cat.png`.
+            names = list(dict.fromkeys([Name(file.stem, ""), Name.of(file.stem)]))
+            outlines = functools.partial(polygons_at, file)
+            records.append(
+                Record(file, place_of(file.parent), names, objects, "line {}", None, True, outlines)
+            )
+    return records
+
+
+def _place(folder: Folder, home: Path) -> Place:
+    """The images lie in the folder that mirrors the labels', or beside them."""
+    folders = (*folder.mirrors(home), home)
+    return Place(home, folders, telling(folder.parts(home)), folder.splits.split_of(home))
+
+
+def _guess_keypoints(folder: Folder, files: list[Path]) -> bool:
+    rows = {}
+    for file in files[:: len(files) // _FILES_SAMPLED + 1]:
+        with contextlib.suppress(ValueError, OSError, MemoryError):  # Reading it will report that.
+            for position, line in content_lines(decode(read_bytes(file))[0]):
+                if len(values := split_row(line, "")[1:]) > 5:
+                    rows[file, position] = values
+    verdict = are_keypoints(list(rows.values()))
+    if verdict is not False:
+        file, position = next(iter(rows))
+        reading = (
+            "boxes with keypoints" if verdict else "polygons, but could be boxes with keypoints"
         )
-    values = [number(value, f"{where}: a coordinate") for value in rest]
-    if abs(largest := max(values, key=abs)) > _LARGEST_FRACTION:
-        raise ValueError(f"{where}: {largest:g} is no fraction of the image's size, from 0 to 1")
-    name = _class_of(label, where, settings.class_names)
-    if len(values) > 4:
-        return Object(name, bounds(values), where)
-    x, y, width, height = values
-    return Object(name, (x - width / 2, y - height / 2, x + width / 2, y + height / 2), where)
+        cause = (
+            f"line {position} and its like are read as {reading}; `kpt_shape` in data.yaml says so"
+        )
+        folder.report(Kind.ASSUMPTION, file, cause)
+    return bool(verdict)
 
 
-def _class_of(label: str, where: str, names: dict[int, str]) -> str:
-    index = number(label, f"{where}: the class")
-    if index < 0 or not index.is_integer():
-        raise ValueError(f"{where}: the class must be a whole number from 0, but is {label!r}")
-    if names and int(index) not in names:
-        raise ValueError(f"{where}: class {label} is not among the {len(names)} that have names")
-    return names.get(int(index), str(int(index)))
+def _object(
+    folder: Folder, file: Path, line: str, position: int, names: dict[int, str], has_keypoints: bool
+) -> Object:
+    where = f"line {position}"
+    label, *values = split_row(line, where)
+    if len(values) == 5 and not has_keypoints:
+        cause = (
+            f"{where}: the sixth value is taken for a score or track id, not an angle, and ignored"
+        )
+        folder.report(Kind.ASSUMPTION, file, cause)
+    if len(values) == 5 or has_keypoints:
+        values = values[:4]
+    box = box_of(values, line, where)
+    if label < 0 or not label.is_integer():
+        raise ValueError(f"{where}: the class must be a whole number from 0, but is {label:g}")
+    if names and label not in names:
+        raise ValueError(f"{where}: class {label:g} is not among the {len(names)} that have names")
+    return Object(
+        names[int(label)] if names else str(int(label)), box, position, has_mask=len(values) > 4
+    )
 
 
-def _expected(folder: Folder, file: Path) -> Path:
-    """Where YOLO itself would look for a missing picture."""
-    parts = file.parent.relative_to(folder.root).parts
-    folders = ("images" if part == "labels" else part for part in parts)
-    return folder.root.joinpath(*folders, file.stem + ".jpg")
+def _bare_records(folder: Folder, records: list[Record], unlabelled: list[Path]) -> list[Record]:
+    """For the images that could be negatives: not our drawings, nor copies in another format."""
+    if not unlabelled:
+        return []
+    labelled = {(record.image.parent, fold(record.image.stem)) for record in records}
+    place_of = functools.cache(lambda home: Place(home, (home,), (), folder.splits.split_of(home)))
+    return [
+        Record(image, place_of(image.parent), [], [], "", relative=True, image=image)
+        for image in unlabelled
+        if not _OUR_DRAWING.fullmatch(image.stem)
+        and image.suffix.lower() not in UNREAD_SUFFIXES
+        and (image.parent, fold(image.stem)) not in labelled
+    ]
 
 
-def _backgrounds(folder: Folder, labelled: set[Path | None]) -> list[Record]:
-    """By YOLO's convention, an image among labelled ones that has no file has no objects."""
-    homes = {image.parent for image in labelled if image}
-    bare = [path for path in folder.images if path.parent in homes and path not in labelled]
-    for image in bare:
-        folder.report(Kind.ASSUMPTION, image, "it has no label file, so it shows no objects")
-    return [Record(image, image, [], relative=True) for image in bare]
+def _dataset_folders(folder: Folder, records: list[Record], settings: list[Settings]) -> set[Path]:
+    """Those with labelled images, and all others in the same split's folder or `images` folder."""
+    homes = {record.image.parent for record in records}
+    # The user's path, or else a YAML file, may leave some of `images` out.
+    whole = folder.path == folder.root and not any(one.places for one in settings)
+    trees = {
+        above
+        for home in homes
+        for above in (home, *home.parents)
+        if above in folder.subfolders and above != folder.root
+        if folder.splits.split_of(above) or (whole and fold(above.name) in IMAGE_FOLDERS)
+    }
+    return homes | {home for home in folder.images if not trees.isdisjoint(home.parents)} | trees
 
 
-def _assign_splits(folder: Folder, records: list[Record], settings: Settings) -> None:
-    """The settings name folders or lists; without them, the files' own names tell."""
-    texts = FileIndex((file for file in folder.files if file.suffix.lower() == ".txt"), folder.root)
-    declared = []
-    for split, place in settings.splits:
-        if not place.lower().endswith(".txt"):
-            for record in records:
-                if _is_within(record.image.parent.parts[len(folder.root.parts) :], place):
-                    record.splits.add(split)
-            continue
-        with folder.reading(folder.path):
-            if file := texts.find(place, folder.root / "data.yaml"):
-                declared.append((file, split))
-    others = [entry for entry in find_lists(folder).items() if entry[0] not in dict(declared)]
-    assign_splits(folder, records, declared + others)
+def _assign_splits(folder: Folder, records: list[Record], settings: list[Settings]) -> set[Record]:
+    """YAML files name folders or lists; without them, the files' own names tell.
 
+    Returns the records that a YAML file or a list names.
+    """
+    splits_of, lists = defaultdict(set), []
+    for split, place in (entry for one in settings for entry in one.places):
+        if place.suffix.lower() == ".txt":
+            lists.append((place, split))
+        else:
+            splits_of[place].add(split)
 
-def _is_within(folders: tuple[str, ...], place: str) -> bool:
-    """Whether `folders`, from the dataset's root, lead into `place`, which may start elsewhere."""
-    found, wanted = (fold("/".join(["", *parts, ""])) for parts in (folders, parts_of(place)))
-    return wanted in found or (len(folders) > 1 and wanted.endswith(found))
+    @functools.cache
+    def splits_around(home: Path) -> set[str]:
+        return {split for above in (home, *home.parents) for split in splits_of.get(above, ())}
+
+    for record in records if splits_of else ():
+        record.splits |= splits_around(record.image.parent) or splits_around(record.place.home)
+    others = [entry for entry in find_lists(folder).items() if entry[0] not in dict(lists)]
+    return assign_splits(folder, records, lists + others)

@@ -1,86 +1,214 @@
-"""The files that say what a YOLO dataset's classes and splits are."""
+"""Which file gives the classes and the splits of each folder of YOLO labels."""
 
-from dataclasses import dataclass, field
+import functools
+from collections import Counter
 from pathlib import Path
 
-import yaml
-
-from detops.data.folder import Folder
-from detops.data.problems import Kind, brief
+from detops.data.folder import YAML_SUFFIXES, Folder
+from detops.data.names import IMAGE_FOLDERS, fold, plain_split
+from detops.data.problems import Kind
 from detops.data.records import class_name
+from detops.data.yolo_yaml import Settings, read_yaml
 
-_YAML = (".yaml", ".yml")
 _NAME_FILES = ("classes.txt", "labels.txt", "_darknet.labels")
-
-
-@dataclass
-class Settings:
-    class_names: dict[int, str]
-    splits: list[tuple[str, str]] = field(default_factory=list)  # (name, folder or list file)
-    has_keypoints: bool = False
+# Unlike a trainer's coco128.yaml or coco.names, these are written for the dataset that they are in.
+_USUAL_FILES = (
+    "data.yaml",
+    "data.yml",
+    "dataset.yaml",
+    "classes.txt",
+    "classes.names",
+    "obj.names",
+)
 
 
 def names_classes(file: Path) -> bool:
     return file.name.lower() in _NAME_FILES or file.suffix.lower() == ".names"
 
 
-def read_settings(folder: Folder) -> Settings:
-    """From a YAML file, or else a list of names. One split's folder has them just above it."""
-    above = [folder.root.parent / name for name in ("data.yaml", "obj.names", "classes.txt")]
-    for candidates in (
-        [folder.path] if folder.path.suffix.lower() in _YAML else [],
-        [file for file in folder.files if file.suffix.lower() in _YAML],
-        [file for file in folder.files if names_classes(file)],
-        [file for file in above if file.is_file()],
-    ):
-        found = {}
-        for file in candidates:
-            with folder.reading(file):
-                if settings := _read(folder, file):
-                    found[file] = settings
-        if found:
-            return _agreed(folder, found)
-    return Settings({})
+class SettingsFiles:
+    """Reads a dataset's YAML files and lists of names, and has `folder` list what they point to."""
 
+    def __init__(self, folder: Folder, follow_any: bool) -> None:
+        self._folder = folder
+        self.read: dict[Path, Settings] = {}
+        if folder.is_yaml:
+            self._read(folder.path)
+            if settings := self.read.get(folder.path):
+                folder.root = settings.base
+            folder.add(folder.root)
+        else:
+            for suffix in (*YAML_SUFFIXES, ".txt", ".names", ".labels"):
+                for files in list(folder.files(suffix).values()):
+                    for file in files:
+                        if suffix in YAML_SUFFIXES or names_classes(file):
+                            self._read(file)
+            # The folder of one split has them just above it.
+            for name in _USUAL_FILES:
+                if (file := folder.root.parent / name).is_file():
+                    self._read(file)
+        for file, settings in self.read.items():
+            is_ours = file.parent == folder.path and (follow_any or file.name in _USUAL_FILES)
+            if is_ours or file == folder.path:
+                for _, place in settings.places:
+                    self._add_place(settings, place)
 
-def _agreed(folder: Folder, found: dict[Path, Settings]) -> Settings:
-    first, *others = found
-    for other in others:
-        with folder.reading(other):
-            if found[other].class_names != found[first].class_names:
-                raise ValueError(f"its classes differ from those in {first}")
-    return found[first]
+    def choose(self, homes: list[Path]) -> dict[Path, Settings]:
+        """The settings of each folder of labels, but for those that a YAML file leaves out."""
+        yamls = self._yamls_in_force(homes)
+        none = Settings(self._folder.path, {})
+        chosen = {}
+        for home in homes:
+            own = self._names_around(home)
+            if listing := self._agreed([one for one in yamls if self._lists(one, home)], home):
+                chosen[home] = self._either(listing, own)
+            elif alike := [one for one in yamls if self._is_unlisted_split(one, home)]:
+                chosen[home] = self._either(alike[0], own)
+            elif leaving := [x for x in yamls if self._leaves_out(x, home, own)]:
+                self._folder.report(Kind.SKIPPED_FILE, home, f"{leaving[0].file} does not list it")
+            else:
+                chosen[home] = own or self._names_nearby(home) or none
+        for settings in dict.fromkeys(chosen.values()):
+            self._report_names(settings)
+        return chosen
 
+    def _read(self, file: Path) -> None:
+        with self._folder.reading(file):
+            if file.suffix.lower() in YAML_SUFFIXES:
+                if settings := read_yaml(self._folder, file):
+                    self.read[file] = settings
+            elif lines := self._folder.lines(file):
+                names = (class_name(line, f"line {number}") for number, line in lines)
+                self.read[file] = Settings(file, dict(enumerate(names)))
+            else:
+                self._folder.report(Kind.SKIPPED_FILE, file, "it lists no classes")
 
-def _read(folder: Folder, file: Path) -> Settings | None:
-    if file.suffix.lower() not in _YAML:
-        names = [class_name(line, f"line {number}") for number, line in folder.lines(file)]
-        if not names:
-            folder.report(Kind.SKIPPED_FILE, file, "it lists no classes")
-            return None
-        return Settings(dict(enumerate(names)))
-    try:
-        # The base loader leaves every value as text, so a class called "no" is not False.
-        document = yaml.load(folder.text(file).expandtabs(), yaml.BaseLoader)
-    except (yaml.YAMLError, OverflowError) as error:  # The latter from an escape past Unicode.
-        raise ValueError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(document, dict) or "names" not in document:
+    def _add_place(self, settings: Settings, place: Path) -> None:
+        if place.is_file():
+            return self._folder.add(settings.base)
+        self._folder.add(place)
+        for above in (place, *place.parents):
+            if fold(above.name) in IMAGE_FOLDERS:
+                if (labels := above.with_name("labels") / place.relative_to(above)).is_dir():
+                    self._folder.add(labels)
+                return
+
+    def _yamls_in_force(self, homes: list[Path]) -> list[Settings]:
+        """Those that list any of the labels, and of those at most one in each folder."""
+        by_folder: dict[Path, dict[Settings, list[Path]]] = {}
+        for one in self.read.values():
+            if listed := [home for home in homes if self._lists(one, home)]:
+                own = self._names_around(listed[0])
+                stray = one.is_moved and not listed[0].is_relative_to(one.file.parent)
+                if not (stray and own and own.class_names != one.class_names):
+                    by_folder.setdefault(one.file.parent, {})[one] = listed
+        in_force = []
+        for rivals in by_folder.values():
+            first, *others = sorted(rivals, key=lambda one: one.file.name not in _USUAL_FILES)
+            in_force.append(first)
+            for other in others:
+                same = (rivals[other], other.class_names) == (rivals[first], first.class_names)
+                if same or first.file.name in _USUAL_FILES:
+                    self._folder.report(Kind.SKIPPED_FILE, other.file, f"{first.file.name} is read")
+                else:
+                    cause = f"it and {first.file.name} are two datasets; name the one to read"
+                    self._folder.report(Kind.BROKEN_FILE, other.file, cause)
+        return in_force
+
+    def _lists(self, settings: Settings, home: Path) -> bool:
+        folders = (home, *self._folder.mirrors(home))
+        return any(
+            folder.is_relative_to(settings.base if place.suffix.lower() == ".txt" else place)
+            for _, place in settings.places
+            for folder in folders
+        ) or (bool(settings.places) and self._has_moved_images(settings, home))
+
+    def _has_moved_images(self, settings: Settings, home: Path) -> bool:
+        """Labels that neither mirror their images nor lie beside them are the nearest dataset's."""
+        images = self._folder.images
+        folders = (home, *self._folder.mirrors(home))
+        return home.is_relative_to(settings.base) and not any(x in images for x in folders)
+
+    def _is_unlisted_split(self, settings: Settings, home: Path) -> bool:
+        """Whether `home` is like a place of the settings in all but its split."""
+        folders = [_without_split(folder) for folder in (home, *self._folder.mirrors(home))]
+        places = [x for _, place in settings.places if (x := _without_split(place)) != place]
+        return any(folder.is_relative_to(place) for place in places for folder in folders)
+
+    def _leaves_out(self, settings: Settings, home: Path, own: Settings | None) -> bool:
+        """Labels with class names of their own, away from the YAML file, are another dataset."""
+        if settings.file.parent == self._folder.root.parent and settings.file != self._folder.path:
+            return False
+        return own is None or self._folder.is_yaml or home.is_relative_to(settings.file.parent)
+
+    @functools.cached_property
+    def _names_by_folder(self) -> dict[Path, list[Settings]]:
+        """The files that name classes for everything below them."""
+        root = self._folder.root
+        found: dict[Path, list[Settings]] = {}
+        for file, one in self.read.items():
+            is_above = file.parent == root.parent and file != self._folder.path
+            if not one.names_places and (
+                not is_above or plain_split(root.name) or fold(root.name) in ("obj", *IMAGE_FOLDERS)
+            ):
+                found.setdefault(file.parent, []).append(one)
+        return found
+
+    def _names_around(self, home: Path) -> Settings | None:
+        """From the nearest folder that has any. A YAML file comes before a list of names."""
+        for above in (home, *home.parents):
+            if found := self._names_by_folder.get(above):
+                yamls = [one for one in found if one.file.suffix.lower() in YAML_SUFFIXES]
+                return self._agreed(yamls or found, home)
         return None
-    splits = []
-    for split in ("train", "val", "valid", "test"):
-        places = document.get(split)
-        places = places if isinstance(places, list) else [places]
-        splits += [(split, place) for place in places if place and isinstance(place, str)]
-    return Settings(_class_names(document["names"]), splits, "kpt_shape" in document)
+
+    def _names_nearby(self, home: Path) -> Settings | None:
+        """From a file that does not say that it is for these labels, but is hardly for others."""
+        folder, found = self._folder, []
+        for file, one in self.read.items():
+            if _without_split(file.parent) == _without_split(home):  # beside another split's labels
+                found.append(one)
+            elif (file == folder.path or file.name.lower() in _USUAL_FILES) and not one.places:
+                holds_data = any(x.is_relative_to(file.parent) for x in folder.images)
+                around = file.parent.is_relative_to(folder.root) and home.is_relative_to(
+                    file.parent
+                )
+                if around or (file.parent.parent == folder.root and not holds_data):
+                    found.append(one)
+        if settings := self._agreed(found, home):
+            folder.report(
+                Kind.ASSUMPTION, settings.file, f"it is taken to name the classes in {home}"
+            )
+        return settings
+
+    def _agreed(self, found: list[Settings], home: Path) -> Settings | None:
+        found = [one for one in found if home.is_relative_to(one.file.parent)] or found
+        for other in found[1:]:
+            if other.class_names != found[0].class_names:
+                cause = f"its classes differ from those in {found[0].file}"
+                self._folder.report(Kind.BROKEN_FILE, other.file, cause)
+        return found[0] if found else None
+
+    def _either(self, listing: Settings, own: Settings | None) -> Settings:
+        """A YAML file comes first. But one whose `path` is not here may be a trainer's example."""
+        if own and own.class_names != listing.class_names:
+            kind = Kind.BROKEN_FILE if listing.is_moved else Kind.SKIPPED_FILE
+            self._folder.report(kind, own.file, f"its classes differ from those in {listing.file}")
+        return listing
+
+    def _report_names(self, settings: Settings) -> None:
+        if not settings.class_names:
+            cause = "no file names the classes; their numbers are used"
+            self._folder.report(Kind.ASSUMPTION, settings.file, cause)
+        for name, count in Counter(settings.class_names.values()).items():
+            if count > 1:
+                cause = f"{count} classes are called {name!r}, and so are one"
+                self._folder.report(Kind.ASSUMPTION, settings.file, cause)
 
 
-def _class_names(names: object) -> dict[int, str]:
-    if isinstance(names, list):
-        numbered = list(enumerate(names))
-    elif isinstance(names, dict) and all(key.isdecimal() for key in names):
-        numbered = sorted({int(key): name for key, name in names.items()}.items())
-    else:
-        raise ValueError(f"`names` must be a list or numbered names, but is {brief(names)}")
-    if not numbered:
-        raise ValueError("`names` lists no classes")
-    return {index: class_name(name, f"`names` entry {index}") for index, name in numbered}
+def _without_split(path: Path) -> Path:
+    """With a star for the last folder that is named after a split."""
+    for above in (path, *path.parents[:1]):
+        if plain_split(above.name):
+            return above.with_name("*") / path.relative_to(above)
+    return path

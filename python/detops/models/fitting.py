@@ -15,6 +15,8 @@ SMALLEST_INPUT, LARGEST_INPUT = 256, 640
 # The input grows until all but this share of the boxes have this side.
 SMALL_SHARE, SMALL_SIDE = 0.15, 20
 GRID = 16
+# Of more boxes than this, a sample gives the same anchors.
+MOST_CLUSTERED = 100_000
 
 
 def fit_image_size(dataset: "Dataset") -> tuple[int, int]:
@@ -45,6 +47,11 @@ def fit_anchor_sizes(
         At most `count` pairs `(height, width)` in pixels of the input, the smallest first.
     """
     shapes, weights = _relative_shapes(dataset)
+    if len(shapes) > MOST_CLUSTERED:
+        rows = np.random.default_rng(0).choice(
+            len(shapes), MOST_CLUSTERED, p=weights / weights.sum()
+        )
+        shapes, weights = shapes[rows], np.ones(MOST_CLUSTERED)
     points = np.log(np.maximum(shapes * int_pair("image_size", image_size), 1))
     shares = (np.arange(integer("count", count, minimum=1)) + 0.5) / count
     centres = points[_quantile_rows(points.sum(axis=1), weights, shares)]
@@ -61,16 +68,18 @@ def _relative_shapes(dataset: "Dataset") -> tuple[np.ndarray, np.ndarray]:
 
     Every class weighs the same, as it does in mAP, however few boxes it has.
     """
-    shapes: list[tuple[float, float]] = []
-    labels: list[int] = []
-    for sample in dataset.samples:
-        single = ~np.asarray(sample.crowd, bool)
-        x1, y1, x2, y2 = np.reshape(sample.boxes, (-1, 4))[single].T
-        shapes += zip((y2 - y1) / sample.height, (x2 - x1) / sample.width, strict=True)
-        labels += list(np.asarray(sample.labels)[single])
-    if not labels:
-        raise ValueError(f"The dataset's {len(dataset.samples)} images have no boxes to learn.")
-    return np.array(shapes, float), 1 / np.bincount(labels)[labels]
+    samples = dataset.samples
+    boxes = np.concatenate(
+        [np.zeros((0, 4), np.float32), *(np.reshape(x.boxes, (-1, 4)) for x in samples)]
+    )
+    single = ~np.concatenate([[], *(sample.crowd for sample in samples)]).astype(bool)
+    if not single.any():
+        cause = f": all {len(boxes)} are crowd boxes, which training leaves out" * bool(len(boxes))
+        raise ValueError(f"The dataset's {len(samples)} images have no boxes to learn{cause}.")
+    labels = np.concatenate([sample.labels for sample in samples]).astype(int)[single]
+    sizes = np.repeat([(x.height, x.width) for x in samples], [len(x.labels) for x in samples], 0)
+    shapes = ((boxes[:, [3, 2]] - boxes[:, [1, 0]]) / sizes.astype(np.float32))[single]
+    return shapes.astype(float), 1 / np.bincount(labels)[labels]
 
 
 def _quantile_rows(values: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:

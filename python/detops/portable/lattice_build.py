@@ -39,7 +39,10 @@ def lattice_build(positions: tf.Tensor) -> tuple[tf.Tensor, ...]:
     return (
         tf.reshape(tf.transpose(weights), [batch, points, corners]),
         tf.reshape(vertices, [batch, points, corners]) - firsts[:, None, None],
-        tf.scatter_nd(places, neighbours, [batch, points * corners, 2 * corners]),
+        # Only the filter's fallback reads this, and it needs no rows past the counts.
+        tf.scatter_nd(
+            places, neighbours, [batch, tf.maximum(tf.reduce_max(counts), 0), 2 * corners]
+        ),
         counts,
     )
 

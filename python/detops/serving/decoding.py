@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
+from detops._images import BIT_DEPTHS, NEARLY_WHITE
 from detops.arguments.assertions import after, refuse
 from detops.serving import limits
 from detops.serving.headers import jpeg_orientation, png_orientation, png_size, starts_with
@@ -29,9 +30,35 @@ def decode_image(file: tf.Tensor) -> tf.Tensor:
         return _upright(image, jpeg_orientation(file))
 
     def from_png() -> tf.Tensor:
-        return _upright(tf.io.decode_png(file, channels=3), png_orientation(file))
+        return _upright(_png_pixels(file), png_orientation(file))
 
     return tf.ensure_shape(tf.cond(_is_jpeg(file), from_jpeg, from_png), [None, None, 3])
+
+
+def _png_pixels(file: tf.Tensor) -> tf.Tensor:
+    """By the rules of `detops.data.pixels`."""
+
+    def from_16_bits() -> tf.Tensor:
+        samples = tf.io.decode_png(file, channels=4, dtype=tf.uint16)
+        brightest = tf.cast(tf.reduce_max(samples[..., :3]), tf.int32)
+        depth = tf.searchsorted([1 << bits for bits in BIT_DEPTHS], [brightest], side="right")[0]
+        shift = tf.gather(BIT_DEPTHS, depth) - 8
+        shifts = tf.cast(tf.stack([shift, shift, shift, 8]), tf.uint16)
+        return tf.cast(tf.bitwise.right_shift(samples, shifts), tf.uint8)
+
+    def on_ground() -> tf.Tensor:
+        darkest = tf.reduce_min(tf.where(alpha > 0, colors, tf.constant(255, tf.uint8)))
+        ground, weight = tf.where(darkest >= NEARLY_WHITE, 0, 255), tf.cast(alpha, tf.int32)
+        mixed = tf.cast(colors, tf.int32) * weight + ground * (255 - weight)
+        return tf.cast((mixed + 127) // 255, tf.uint8)
+
+    has_16_bits = starts_with(file, 24, b"\x10")
+    pixels = tf.cond(has_16_bits, from_16_bits, lambda: tf.io.decode_png(file, channels=4))
+    colors, alpha = pixels[..., :3], pixels[..., 3:]
+    least, most = tf.reduce_min(alpha), tf.reduce_max(alpha)
+    # For opaque images of under 8 bits, TensorFlow fills in an alpha of as many bits.
+    is_filler = (least == most) & ~(has_16_bits | starts_with(file, 24, b"\x08"))
+    return tf.cond((least < 255) & (most > 0) & ~is_filler, on_ground, lambda: colors)
 
 
 def _is_jpeg(file: tf.Tensor) -> tf.Tensor:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detops._files import replacing
 from detops.models import Detector
 from detops.models.files import CHECKPOINT, MODEL
 
@@ -70,13 +71,13 @@ class RunFolder:
 
     def save_checkpoint(self, settings: dict[str, Any], checkpoint: Checkpoint) -> None:
         notes = _to_json({"settings": settings, "history": checkpoint.history})
-        with self._replacing(CHECKPOINT) as draft:
+        with replacing(self.path / CHECKPOINT) as draft:
             np.savez(draft, *checkpoint.values, notes=notes)
 
     def finish(self, model: Detector, settings: dict[str, Any], history: Sequence[Any]) -> None:
-        with self._replacing(HISTORY) as draft:
+        with replacing(self.path / HISTORY) as draft:
             draft.write_text(_to_json({"settings": settings, "epochs": history}, indent=1))
-        with self._replacing(MODEL) as draft:
+        with replacing(self.path / MODEL) as draft:
             model.save(draft)
         (self.path / CHECKPOINT).unlink(missing_ok=True)
 
@@ -96,17 +97,6 @@ class RunFolder:
                     f"{value}. Repeat its settings to resume it, {START_AGAIN}."
                 )
         return Checkpoint(values, history)
-
-    @contextlib.contextmanager
-    def _replacing(self, name: str) -> Iterator[Path]:
-        draft = self.path / f".unfinished-{name}"
-        try:
-            yield draft
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
-            draft.replace(self.path / name)
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:

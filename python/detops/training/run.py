@@ -6,7 +6,7 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from detops.data import Dataset, batches
+from detops.data.pipeline import failure_in
 from detops.models import Detector
 from detops.training import cluster
 from detops.training.evaluation import check_classes, evaluate
@@ -57,9 +58,8 @@ def train(
     folder.check()
     if not dataset.samples:
         raise ValueError("`dataset` has no images to train on.")
-    dataset.require_pictures()
-    if validation is not None:
-        validation.require_pictures()
+    for images in filter(None, (dataset, validation)):
+        images.require_pictures(quick=True)
 
     run = _Run(make_model, dataset, recipe or Recipe(), strategy or cluster.default_strategy())
     for images in filter(None, (dataset, validation)):
@@ -139,7 +139,8 @@ class _Run:
         """Returns the mean loss."""
         self.model.reset_metrics()
         saved = time.monotonic()
-        for step, batch in enumerate(self._batches(epoch).skip(steps_done), steps_done + 1):
+        remaining = self._each(self._batches(epoch).skip(steps_done), folder)
+        for step, batch in enumerate(remaining, steps_done + 1):
             loss = float(self.step(batch))
             if not math.isfinite(loss):
                 raise ValueError(
@@ -153,6 +154,16 @@ class _Run:
                 place = f"epoch {epoch}/{self.epochs}  step {step}/{self.steps_per_epoch}"
                 report(f"{place}  loss {loss:.3f}")
         return loss
+
+    def _each(self, batches: tf.data.Dataset, folder: RunFolder) -> Iterator[Any]:
+        """If a batch cannot be made, this saves the run and raises a ValueError of one line."""
+        try:
+            yield from batches
+            return
+        except tf.errors.OpError as error:
+            message = failure_in(error)
+        self._save(folder)
+        raise ValueError(f"{message}. Mend it, and run the same command to resume.")
 
     def _batches(self, epoch: int) -> tf.data.Dataset:
         return batches(

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from detops.data import Dataset, read, splits
+from detops.data import Dataset
 from detops.data.names import role_of
 from detops.data.problems import printable
+from detops.data.reading import Reader
 from detops.training.progress import to_stderr
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 500
@@ -34,17 +35,18 @@ def read_for_training(
             the images is held out.
         report: Receives the choices made, and the datasets' summaries.
     """
-    known = splits(path)
+    reader = Reader(path)
+    known = reader.splits
     training_split = split or _with_role(known, "train") or _with_role(known, "trainval")
     if training_split is None and len(known) > 1:
         raise ValueError(printable(f"Name the split of {path} to train on: {', '.join(known)}."))
-    dataset = read(path, training_split)
+    dataset = reader.read(training_split)
     report(f"{printable(training_split or 'all')}: {dataset.summary()}")
 
     # A lone split is what is trained on, whatever it is called.
     validation_split = validation_split or (_with_role(known, "val") if len(known) > 1 else None)
     if validation_split is not None:
-        validation = read(path, validation_split, class_names=dataset.class_names)
+        validation = reader.read(validation_split, dataset.class_names)
         report(f"{printable(validation_split)}: {validation.summary()}")
         trained_on = {sample.path for sample in dataset.samples}
         if shared := sum(sample.path in trained_on for sample in validation.samples):
@@ -58,14 +60,14 @@ def read_for_training(
     return dataset, None
 
 
-def evaluation_split(path: str | os.PathLike[str]) -> str | None:
+def evaluation_split(reader: Reader) -> str | None:
     """Returns the test split, or else the validation split; None stands for everything.
 
     A test split without boxes is passed over, as many are published without.
     """
-    known = splits(path)
+    known = reader.splits
     test = _with_role(known, "test")
-    if test is not None and any(read(path, test).class_counts().values()):
+    if test is not None and any(reader.read(test).class_counts().values()):
         return test
     return _with_role(known, "val")
 
