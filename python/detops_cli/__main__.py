@@ -1,6 +1,7 @@
 """Native detection and segmentation ops for TensorFlow and Keras 3."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -27,6 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     args = parser.parse_args(arguments)
 
+    gc.set_threshold(100_000)  # TensorFlow and large datasets are many objects, and little garbage.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"  # whatever the user's other programs take
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's letters.

@@ -37,6 +37,10 @@ NAME = "COCO"
 _LISTS = ("images", "annotations", "categories")
 _COCO_NAME = re.compile(r"instances|annotations|coco|^(train|val|valid|test)$", re.IGNORECASE)
 _COCO_TEXT = re.compile(r"""["'](images|annotations)["']\s*:\s*\[""")
+# Polygons are most of a file, and parsing their numbers would be most of the time.
+_POLYGONS = re.compile(
+    r'"segmentation"\s*:\s*\[\s*\[\s*[-\d][^]"]*+\](?:\s*,\s*\[[^]"]*+\])*+\s*\]'
+)
 _OTHER_TASKS = ("captions_", "image_info_", "panoptic_", "person_keypoints_", "stuff_")
 
 _Entry = dict[str, Any]
@@ -71,14 +75,21 @@ def _document(folder: Folder, file: Path) -> _Entry | None:
         if not text.strip():
             folder.report(Kind.SKIPPED_FILE, file, "it is empty")
         return None
-    document = _parse_json(text, _without_mask)
+    text = _POLYGONS.sub('"segmentation":true', text)
+    try:
+        document = _parse_json(text)
+        needs_polygons = any(map(_has_only_polygons, document.get("annotations", ())))
+    except (ValueError, TypeError):
+        needs_polygons = True  # for the error to give its place in the file as it is
+    if needs_polygons:
+        document = _parse_json(folder.text(file), _without_mask)
     if missing := [key for key in _LISTS if key not in document]:
         folder.report(Kind.SKIPPED_FILE, file, f'it is not COCO: it has no "{missing[0]}"')
         return None
     return document
 
 
-def _parse_json(text: str, shrink: Callable[[_Entry], object]) -> _Entry:
+def _parse_json(text: str, shrink: Callable[[_Entry], object] | None = None) -> _Entry:
     try:
         document = json.loads(text, object_hook=shrink, strict=False)
     except json.JSONDecodeError as error:
@@ -86,8 +97,11 @@ def _parse_json(text: str, shrink: Callable[[_Entry], object]) -> _Entry:
     return document if isinstance(document, dict) else {}
 
 
+def _has_only_polygons(entry: object) -> bool:
+    return isinstance(entry, dict) and entry.get("segmentation") is True and not entry.get("bbox")
+
+
 def _without_mask(entry: _Entry) -> _Entry:
-    """Masks are most of a file, so they are let go as it is parsed."""
     if "segmentation" in entry and entry.get("bbox"):
         entry["segmentation"] = is_outline(entry["segmentation"])
     return entry

@@ -1,5 +1,6 @@
 """A dataset in memory: where its images are and what is in them."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -59,7 +60,7 @@ class Dataset:
 
     def class_counts(self) -> dict[str, int]:
         """The number of boxes of each class."""
-        counts = Counter(label for sample in self.samples for label in sample.labels.tolist())
+        counts = Counter(itertools.chain.from_iterable(x.labels.tolist() for x in self.samples))
         return {name: counts[label] for label, name in enumerate(self.class_names)}
 
     def summary(self, examples: int | None = 3) -> str:

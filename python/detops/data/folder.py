@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -127,11 +128,12 @@ class Folder:
 
 def read_bytes(file: Path) -> bytes:
     limit = MAX_BYTES.get(file.suffix.lower(), MAX_OTHER_BYTES)
-    if (size := file.stat().st_size) > limit:
-        raise ValueError(f"its {size:,} bytes are past the limit of {limit:,}")
-    if not file.is_file():
+    if (status := file.stat()).st_size > limit:
+        raise ValueError(f"its {status.st_size:,} bytes are past the limit of {limit:,}")
+    if not stat.S_ISREG(status.st_mode):
         raise ValueError("it is not a regular file")
-    return file.read_bytes()
+    with open(file, "rb", buffering=0) as stream:
+        return stream.readall()
 
 
 def decode(data: bytes, declared: Sequence[str] = ()) -> tuple[str, str | None]:

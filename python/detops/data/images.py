@@ -1,6 +1,7 @@
 """Image files: their size, their EXIF orientation and their pixels."""
 
 import os
+import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -94,7 +95,7 @@ def upright(image: Image.Image, orientation: int) -> Image.Image:
 def ends_whole(path: Path) -> bool:
     """Whether a file ends as a JPEG or a PNG does, and so was not cut short."""
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             file.seek(-max(map(len, _ENDINGS)), os.SEEK_END)
             return file.read().endswith(_ENDINGS)
     except (OSError, ValueError):
@@ -114,18 +115,27 @@ def _orientation(image: Image.Image) -> int:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
-    if not os.path.isfile(path):
+    if (size := _size_of(path)) is None:
         raise FileError(Problem(Kind.MISSING_IMAGE, path, "the image is missing"))
     try:
-        if (size := path.stat().st_size) > MAX_IMAGE_BYTES:
+        if size > MAX_IMAGE_BYTES:
             raise ValueError(f"its {size:,} bytes are past the limit of {MAX_IMAGE_BYTES:,}")
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(str(path), formats=_FORMATS) as image:
             if image.width * image.height > MAX_IMAGE_PIXELS:
                 raise Image.DecompressionBombError
             yield image
     except Exception as error:  # Pillow's decoders raise many types on a damaged file.
         cause = f"the image cannot be decoded: {_explain(error, path)}"
         raise FileError(Problem(Kind.BROKEN_IMAGE, path, cause)) from error
+
+
+def _size_of(path: Path) -> int | None:
+    """None unless it is a regular file."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 def _explain(error: Exception, path: Path) -> str:

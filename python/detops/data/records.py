@@ -134,9 +134,12 @@ def _tidy(name: str) -> str:
 def stated_size(width: object, height: object) -> tuple[int, int] | None:
     """The size that a file gives for an image, if it is of any use."""
     try:
-        size = round(number(width, "width")), round(number(height, "height"))
+        across, down = plain_numbers((width, height)) or (
+            number(x, "size") for x in (width, height)
+        )
     except ValueError:
         return None
+    size = round(across), round(down)
     return size if 0 < min(size) <= max(size) <= LARGEST_SIDE else None
 
 
