@@ -1,4 +1,4 @@
-"""Draws a small YOLO dataset like a first project's: one class, large objects, mixed image shapes."""
+"""Draws a small YOLO dataset: one class, large objects, and images of mixed shapes."""
 
 import argparse
 from pathlib import Path
@@ -39,7 +39,7 @@ def write_scene(image_file: Path, random: np.random.Generator) -> None:
     for _ in range(random.choice([1, 2], p=[0.8, 0.2])):
         mask, centre = creature(size, random)
         image.paste(texture(size, random), mask=mask.filter(ImageFilter.GaussianBlur(1.5)))
-        for eye in (centre - [size[0] / 25, 0], centre + [size[0] / 25, 0]):
+        for eye in centre + np.outer([-1, 1], [size[0] / 25, 0]):
             ImageDraw.Draw(image).circle(tuple(eye), size.min() / 45, "black", "white", 2)
         low, high = np.reshape(mask.getbbox() or (), (2, 2)) / size
         rows.append(" ".join(map(str, [0, *(low + high) / 2, *(high - low)])))

@@ -223,7 +223,7 @@ def test_a_row_with_keypoints_gives_its_box(tmp_path, keypoints):
     files = {"a.jpg": image((200, 100)), "a.txt": f"0 0.8 0.5 0.1 0.4 {keypoints}"}
     dataset = read(tmp_path, files | {"classes.txt": "cat"})
     assert contents(dataset, tmp_path) == {"a.jpg": [("cat", 150, 30, 170, 70)]}
-    assert "read as boxes with keypoints; `kpt_shape`" in dataset.summary()
+    assert "read as boxes with keypoints; no `kpt_shape`" in dataset.summary()
 
 
 def test_a_polygon_near_the_centre_stays_a_polygon(tmp_path):

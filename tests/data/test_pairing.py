@@ -122,7 +122,7 @@ def test_a_mask_does_not_stand_in_for_its_image(tmp_path):
     images = dict.fromkeys(["photos/a.jpg", "masks/a.png", "masks/b.png"], image())
     dataset = data.read(write(tmp_path, images | {"xml/a.xml": voc(CAT), "xml/b.xml": voc(DOG)}))
     assert contents(dataset, tmp_path) == {"photos/a.jpg": [CAT], "xml/b.jpg": [DOG]}
-    assert kinds(dataset) == ["missing picture"]
+    assert kinds(dataset) == ["skipped file", "missing picture"]
 
 
 def test_images_outside_the_folder_are_found_by_their_path(tmp_path):

@@ -116,7 +116,7 @@ def test_folders_of_images_without_labels_are_negatives(tmp_path, files, negativ
 
 @pytest.mark.parametrize(
     "other",
-    ["1-detections.jpg", "1-detections-2.jpg", "detops-chart.png", "runs/detect/1.jpg", "1.heic"],
+    ["1-detections.jpg", "1-detections-2.jpg", "detops-chart.png", "out/1.jpg", "1.heic"],
 )
 def test_drawings_and_copies_are_not_negatives(tmp_path, other):
     dataset = data.read(write(tmp_path, labelled(".") | {"data.yaml": PETS, other: image()}))

@@ -48,7 +48,11 @@ _Entry = dict[str, Any]
 
 def find(folder: Folder) -> list[Path]:
     files = [file for files in folder.annotation_files(".json").values() for file in files]
-    return [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
+    of_boxes = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
+    if not any(file.name.startswith("instances_") for file in of_boxes):
+        for file in sorted(set(files).difference(of_boxes)):
+            folder.report(Kind.SKIPPED_FILE, file, "its name is that of another of COCO's tasks")
+    return of_boxes
 
 
 def parse(folder: Folder, files: list[Path]) -> Annotations:
@@ -173,8 +177,8 @@ def _parents(categories: list[_Entry]) -> set[str]:
 
 
 def _records(folder: Folder, file: Path, document: _Entry, classes: dict[str, str]) -> list[Record]:
-    split = plain_split(file.stem) or folder.splits.split_of(file.parent) or split_in(file.stem)[0]
-    place_of = functools.cache(functools.partial(_place, folder, file.parent, split))
+    split = _split_of(folder, file)
+    place_of = functools.cache(functools.partial(_place, folder, file, split))
     outlines = _Segmentations(file)
     records: dict[str, Record] = {}
     for position, entry in enumerate(_entries(document, "images")):
@@ -211,6 +215,16 @@ def _records(folder: Folder, file: Path, document: _Entry, classes: dict[str, st
     return list(records.values())
 
 
+def _split_of(folder: Folder, file: Path) -> str | None:
+    """`cats_test.json` is a split beside `cats.json`; `test_tubes.json` beside `cups.json` not."""
+    if plain := plain_split(file.stem) or folder.splits.split_of(file.parent):
+        return plain
+    split, words = split_in(file.stem)
+    beside = [split_in(x.stem) for x in folder.files(".json").get(file.parent, []) if split]
+    is_word = all(not x and set(others) - set(words) for x, others in beside if others != words)
+    return None if is_word and any(others != words for _, others in beside) else split
+
+
 def _file_name(entry: _Entry, where: str) -> tuple[str, str]:
     """The folders, and the name itself."""
     value = entry.get("file_name") or entry.get("coco_url")
@@ -221,15 +235,20 @@ def _file_name(entry: _Entry, where: str) -> tuple[str, str]:
     return folders, name
 
 
-def _place(folder: Folder, home: Path, split: str | None, named: str) -> Place:
+def _place(folder: Folder, file: Path, split: str | None, named: str) -> Place:
     """`file_name` starts at the JSON file's folder, or at one of the usual ones near it."""
+    home = file.parent
     tops = [home, home.parent] if is_generic(home.name) and home != folder.root else [home]
     starts = []
     if split and split != folder.splits.split_of(home):
         starts = [
             top / x for top in tops[::-1] for x in (split, f"images/{split}", f"{split}/images")
         ]
-    starts += [*folder.mirrors(home), *tops, *(top / "images" for top in tops)]
+    # CVAT names the file after the images' folder, and FiftyOne calls that `data`.
+    subset = file.stem.removeprefix("instances_")
+    starts += filter(folder.subfolders.__contains__, (top / "images" / subset for top in tops))
+    starts += [*folder.mirrors(home), *tops]
+    starts += [top / x for x in ("images", "data", subset) for top in tops]
     folders = [Path(os.path.normpath(start / named)) for start in starts]
     for outside in folders:
         if not outside.is_relative_to(folder.root) and os.path.isdir(outside):

@@ -20,6 +20,7 @@ MAX_OTHER_BYTES = 64 << 20
 YAML_SUFFIXES = (".yaml", ".yml")
 
 _ARCHIVE_SUFFIXES = (".7z", ".gz", ".rar", ".tar", ".tgz", ".zip")
+_YOLO_TASKS = ("detect", "obb", "pose", "segment")
 _UNPACK = "it is an archive; unpack it first"
 _EMPTY_TEXTS = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -58,6 +59,9 @@ class Folder:
                 children.clear()
                 continue
             children[:] = sorted(child for child in children if deep and _is_walked(folder, child))
+            if "runs" in children and any((folder / "runs" / x).is_dir() for x in _YOLO_TASKS):
+                children.remove("runs")
+                self.report(Kind.SKIPPED_FILE, folder / "runs", "it holds a trainer's predictions")
             self.subfolders[folder] = list(children)
             files = sorted(file for file in files if not file.startswith("."))
             if not files and not children:
@@ -94,7 +98,8 @@ class Folder:
                 break
             if fold(above.name) in LABEL_FOLDERS:
                 siblings = self.subfolders.get(above.parent, [])
-                names = [name for name in siblings if fold(name) in IMAGE_FOLDERS] or [usual]
+                names = [name for name in siblings if fold(name) in IMAGE_FOLDERS]
+                names = names or [usual, *{"data"}.intersection(siblings)]  # the latter FiftyOne's
                 return [above.with_name(name) / folder.relative_to(above) for name in names]
         return []
 

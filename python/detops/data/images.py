@@ -22,7 +22,20 @@ COMMON_SUFFIXES = frozenset(
 )
 # These are known only so that a message can name them.
 UNREAD_SUFFIXES = frozenset(
-    [".cr2", ".dcm", ".dng", ".heic", ".heif", ".jp2", ".jxl", ".nef", ".psd"]
+    [
+        ".arw",
+        ".cr2",
+        ".cr3",
+        ".dcm",
+        ".dng",
+        ".heic",
+        ".heif",
+        ".jp2",
+        ".jxl",
+        ".nef",
+        ".psd",
+        ".raf",
+    ]
 )
 IMAGE_SUFFIXES = COMMON_SUFFIXES | UNREAD_SUFFIXES | {".avif", ".pbm", ".pgm", ".pnm", ".ppm"}
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")

@@ -64,6 +64,8 @@ class MaskReader:
     def _draw(self, outline: Any) -> np.ndarray:
         width, height = self.drawn_size
         if isinstance(outline, list):
+            if len(outline) > 2 and all(np.shape(part) == (2,) for part in outline):
+                outline = [outline]  # one polygon, as pairs
             polygons = [self._points(polygon) for polygon in outline]
             # pycocotools would take two points for a box. They cover nothing.
             if not (polygons := [points for points in polygons if len(points) >= 6]):

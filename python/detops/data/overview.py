@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 from PIL import Image, ImageDraw
 
 from detops._files import replacing
@@ -65,6 +66,7 @@ def chart(dataset: Dataset) -> Figure:
     bars.set_yticks(range(len(shown)), names, parse_math=False)
     bars.invert_yaxis()
     bars.margins(x=0.12)
+    bars.locator_params("x", integer=True)
     bars.set_title(title)
 
     boxes = np.concatenate([np.zeros((0, 4)), *(sample.boxes for sample in dataset.samples)])
@@ -74,6 +76,9 @@ def chart(dataset: Dataset) -> Figure:
         *_, mesh = sizes.hist2d(*sides.T, bins=(edges, edges), cmin=1)
         figure.colorbar(mesh, label="boxes")
         sizes.set(xscale="log", yscale="log")
+        for axis in (sizes.xaxis, sizes.yaxis):
+            axis.set_major_formatter(LogFormatter())
+            axis.set_minor_formatter(LogFormatter())
     sizes.set(title="Box sizes", xlabel="width in pixels", ylabel="height in pixels")
     return figure
 

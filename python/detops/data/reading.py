@@ -2,6 +2,7 @@
 
 import gc
 import os
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from detops.data import coco, voc, yolo
 from detops.data.dataset import Dataset
 from detops.data.folder import Folder
-from detops.data.names import is_generic, role_of
+from detops.data.names import is_generic, role_of, split_in
 from detops.data.problems import FileError, Kind, Problem, brief, printable, refuse
 from detops.data.progress import with_progress
 from detops.data.records import Annotations, Record
@@ -61,6 +62,7 @@ class Reader:
         self._class_names = tuple(dict.fromkeys([*annotations.class_names, *sorted(self._used)]))
         _report_twins(folder, self._class_names)
         _report_unlabelled(folder, self._records, annotations.unlabelled)
+        _report_mixed_splits(folder, self._records)
         if not annotations.is_one_dataset:
             _report_several_datasets(folder, self._records)
 
@@ -184,6 +186,25 @@ def _report_several_datasets(folder: Folder, records: list[Record]) -> None:
         names = brief(sorted("/".join(top) or "." for top in tops))
         cause = f"it holds {len(tops)} datasets, which are read as one: {names}"
         folder.report(Kind.ASSUMPTION, folder.path, cause)
+
+
+def _report_mixed_splits(folder: Folder, records: list[Record]) -> None:
+    """Splits that share images, and files or folders of several names that make up one split."""
+    shared = Counter(tuple(sorted(x.splits)) for x in records if len(x.splits) > 1)
+    for splits, count in shared.items():
+        if (roles := set(map(role_of, splits))) >= {"train"} and roles & {"val", "test"}:
+            folder.report(Kind.ASSUMPTION, folder.path, f"{count} images are in each of {splits}")
+    names = defaultdict(set)
+    for split, source in {
+        (x.place.split, x.source.with_suffix("") if x.source.suffix == ".json" else x.place.home)
+        for x in records
+    }:
+        if name := next((x for x in folder.parts(source) if split_in(x)[0] == split), None):
+            names[split].add(name)
+    for split, parts in names.items():
+        if split and len(parts) > 1:
+            cause = f"{brief(sorted(parts))} are read as one split, {split!r}"
+            folder.report(Kind.ASSUMPTION, folder.path, cause)
 
 
 def _report_twins(folder: Folder, names: Sequence[str]) -> None:

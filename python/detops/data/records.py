@@ -49,12 +49,14 @@ class Place:
         folders: Where the format puts the images, in the order in which to look.
         named: What is `telling` in the folders that the labels name, perhaps on another machine.
         split: The labels' split, if their file or folder gives one.
+        is_hint: Whether `named` is VOC's <folder>, which is stale more often than not.
     """
 
     home: Path
     folders: tuple[Path, ...]
     named: tuple[str, ...]
     split: str | None
+    is_hint: bool = False
 
 
 @dataclass(eq=False, slots=True)

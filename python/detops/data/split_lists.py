@@ -4,8 +4,9 @@ import functools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from detops.data.folder import Folder
 from detops.data.names import fold, parts_of, plain_split, role_of, split_in, telling
@@ -15,6 +16,14 @@ from detops.data.records import Name, Place, Record
 
 # A line of `cat_train.txt`, in which VOC and VoTT say of each image whether it has a cat.
 _VERDICT = re.compile(r"(.+?)\s+(?:-1|0|1)")
+
+
+class _Line(NamedTuple):
+    home: Path
+    name: str
+    split: str
+    file: Path
+    number: int
 
 
 def find_lists(folder: Folder) -> dict[Path, str]:
@@ -40,19 +49,17 @@ def assign_splits(
     Returns those that did not need their folder for that.
     """
     if entries := _entries(folder, lists):
-        finder = _RecordFinder(folder, records)
+        lines = [
+            _Line(home, name, split, file, number)
+            for (home, split), names in entries.items()
+            for name, (file, number) in names.items()
+        ]
         broken = {fold(x.file.stem) for x in folder.problems if x.kind is Kind.BROKEN_FILE}
-        for (home, split), names in entries.items():
-            for name, (file, number) in names.items():
-                with folder.reading(file):
-                    if record := finder.find(home, name):
-                        record.splits.add(split)
-                    elif (
-                        folder.path.is_dir()
-                        and fold(Name.of(os.path.basename(name)).stem) not in broken
-                    ):
-                        cause = f"line {number} lists {name!r}, which has no annotations"
-                        folder.report(Kind.SKIPPED_FILE, file, cause)
+        for line in _RecordFinder(folder, records).assign(lines):
+            stem = fold(Name.of(os.path.basename(line.name)).stem)
+            if folder.path.is_dir() and stem not in broken:
+                cause = f"line {line.number} lists {line.name!r}, which has no annotations"
+                folder.report(Kind.SKIPPED_FILE, line.file, cause)
 
     listed = {record for record in records if record.splits}
     roles = set(map(role_of, {split for record in listed for split in record.splits}))
@@ -96,14 +103,31 @@ class _RecordFinder:
         self._index = functools.cache(self._make_index)
         self._place = functools.cache(self._make_place)
 
-    def find(self, home: Path, line: str) -> Record | None:
-        named, file_name = os.path.split(line.replace("\\", "/"))
-        place, name = self._place(home, named), Name.of(file_name)
+    def assign(self, lines: list[_Line]) -> list[_Line]:
+        """Puts each line's record into its split, rule by rule. Returns the lines without one."""
+        for rule in (FileIndex.as_stated, FileIndex.in_named_folder, FileIndex.anywhere):
+            left, found = [], []
+            for line in lines:
+                with self._folder.reading(line.file):
+                    named, file_name = os.path.split(line.name.replace("\\", "/"))
+                    place = self._place(line.home, named)
+                    if record := self._find(rule, place, Name.of(file_name)):
+                        record.splits.add(line.split)
+                        found.append((place, record))
+                    else:
+                        left.append(line)
+            lines = left
+            for kind in ("image", "source") if lines else ():
+                self._index(kind)[0].reserve((place, getattr(x, kind)) for place, x in found)
+        return lines
+
+    def _find(
+        self, rule: Callable[[FileIndex, Place, Name], list[Path]], place: Place, name: Name
+    ) -> Record | None:
         for kind in ("image", "source") if name.suffix else ("source", "image"):
             index, records = self._index(kind)
-            for rule in (index.as_stated, index.in_named_folder, index.anywhere):
-                if files := rule(place, name):
-                    return records[only_one(files, name)]
+            if files := rule(index, place, name):
+                return records[only_one(files, name)]
         return None
 
     def _make_index(self, kind: str) -> tuple[FileIndex, dict[Path, Record]]:

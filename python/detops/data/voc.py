@@ -51,12 +51,9 @@ def parse(folder: Folder, files: list[Path]) -> Annotations:
                 continue
             *named, stated = parts_of(root.findtext("filename", "").strip()) or [""]
             # After a new split, <folder> still names the old one.
-            named = named or [
-                x for x in parts_of(root.findtext("folder", ""))[-1:] if not split_in(x)[0]
-            ]
-            records.append(
-                _record(file, root, place_of(file.parent, tuple(named)), Name.of(stated))
-            )
+            hint = [x for x in parts_of(root.findtext("folder", ""))[-1:] if not split_in(x)[0]]
+            place = place_of(file.parent, tuple(named or hint), not named)
+            records.append(_record(file, root, place, Name.of(stated)))
     if not records:
         return Annotations([], [])
     records, unlabelled = pair_images(folder, records)
@@ -79,13 +76,21 @@ def _parse_xml(folder: Folder, file: Path) -> Element:
     return root
 
 
-def _place(folder: Folder, home: Path, named: tuple[str, ...]) -> Place:
+def _place(folder: Folder, home: Path, named: tuple[str, ...], is_hint: bool) -> Place:
     """The images lie in the folder that mirrors the annotations', or beside them."""
-    starts = (*folder.mirrors(home, "JPEGImages"), home)
-    own = telling(folder.parts(home))
-    below = [path for start in starts if (path := start.joinpath(*named)) in folder.images]
-    folders = starts if own or not telling(named) or not below else tuple(below)
-    return Place(home, folders, own or telling(named), folder.splits.split_of(home))
+    mirrors, own = folder.mirrors(home, "JPEGImages"), telling(folder.parts(home))
+
+    def named_in(*tops: Path) -> list[Path]:
+        paths = (top.joinpath(*named) for top in tops)
+        return [path for path in paths if telling(named) and path in folder.images]
+
+    if own or is_hint:
+        folders = [*([] if own else named_in(*mirrors)), *mirrors, home]
+        folders += named_in(home, home.parent)
+    else:
+        folders = named_in(*mirrors, home) or [*mirrors, home]
+    split = folder.splits.split_of(home)
+    return Place(home, tuple(folders), own or telling(named), split, is_hint and not own)
 
 
 def _record(file: Path, root: Element, place: Place, stated: Name) -> Record:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from detops.data.folder import Folder, content_lines, decode, read_bytes
 from detops.data.images import UNREAD_SUFFIXES
-from detops.data.names import IMAGE_FOLDERS, fold, telling
+from detops.data.names import IMAGE_FOLDERS, fold, role_of, telling
 from detops.data.pairing import pair_images
 from detops.data.problems import Kind
 from detops.data.progress import with_progress
@@ -37,16 +37,16 @@ def parse(folder: Folder, files: list[Path]) -> Annotations:
     settings_files = SettingsFiles(folder, follow_any=files[0].suffix.lower() != ".txt")
     labels = _label_files(folder)
     settings_of = settings_files.choose(list(labels))
-    records: list[Record] = []
-    for settings in dict.fromkeys(settings_of.values()):
-        own = [x for home in settings_of if settings_of[home] is settings for x in labels[home]]
-        records += _records(folder, own, settings)
+    files_of = defaultdict(list)
+    for home, settings in settings_of.items():
+        files_of[settings] += labels[home]
+    records = [x for settings, own in files_of.items() for x in _records(folder, own, settings)]
     records, unlabelled = pair_images(folder, records)
     if not settings_of:
         return Annotations([], [])
 
     # Lists can name images without labels, so those get records until their splits are known.
-    all_settings = list(dict.fromkeys(settings_of.values()))
+    all_settings = list(files_of)
     bare = (
         [] if folder.path.suffix.lower() == ".txt" else _bare_records(folder, records, unlabelled)
     )
@@ -136,9 +136,7 @@ def _guess_keypoints(folder: Folder, files: list[Path]) -> bool:
         reading = (
             "boxes with keypoints" if verdict else "polygons, but could be boxes with keypoints"
         )
-        cause = (
-            f"line {position} and its like are read as {reading}; `kpt_shape` in data.yaml says so"
-        )
+        cause = f"line {position} and its like are read as {reading}; no `kpt_shape` is given"
         folder.report(Kind.ASSUMPTION, file, cause)
     return bool(verdict)
 
@@ -166,10 +164,11 @@ def _object(
 
 
 def _bare_records(folder: Folder, records: list[Record], unlabelled: list[Path]) -> list[Record]:
-    """For the images that could be negatives: not our drawings, nor copies in another format."""
+    """For the images that could be negatives: not our drawings, nor copies of labelled ones."""
     if not unlabelled:
         return []
     labelled = {(record.image.parent, fold(record.image.stem)) for record in records}
+    is_copy = functools.cache(functools.partial(_holds_copies, folder, labelled))
     place_of = functools.cache(lambda home: Place(home, (home,), (), folder.splits.split_of(home)))
     return [
         Record(image, place_of(image.parent), [], [], "", relative=True, image=image)
@@ -177,7 +176,19 @@ def _bare_records(folder: Folder, records: list[Record], unlabelled: list[Path])
         if not _OUR_DRAWING.fullmatch(image.stem)
         and image.suffix.lower() not in UNREAD_SUFFIXES
         and (image.parent, fold(image.stem)) not in labelled
+        and not is_copy(image.parent)
     ]
+
+
+def _holds_copies(folder: Folder, labelled: set[tuple[Path, str]], home: Path) -> bool:
+    """Whether its images are all named after labelled ones, as in `vis/` beside `images/`."""
+    if not set(map(fold, folder.parts(home))).isdisjoint(IMAGE_FOLDERS):
+        return False
+    originals = (home.parent, home.with_name("images"))
+    return all(
+        any((x, stem) in labelled for x in originals for stem in (own, own.rpartition("_")[0]))
+        for own in (fold(image.stem) for image in folder.images[home])
+    )
 
 
 def _dataset_folders(folder: Folder, records: list[Record], settings: list[Settings]) -> set[Path]:
@@ -213,5 +224,12 @@ def _assign_splits(folder: Folder, records: list[Record], settings: list[Setting
 
     for record in records if splits_of else ():
         record.splits |= splits_around(record.image.parent) or splits_around(record.place.home)
-    others = [entry for entry in find_lists(folder).items() if entry[0] not in dict(lists)]
+    roles = {role_of(split) for one in settings for split, _ in one.places}
+    named = {file for file, _ in lists}
+    bases = {one.base for one in settings if one.places}
+    others = [
+        (file, split)
+        for file, split in find_lists(folder).items()
+        if file not in named and (role_of(split) not in roles or bases.isdisjoint(file.parents))
+    ]
     return assign_splits(folder, records, lists + others)

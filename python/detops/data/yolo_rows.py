@@ -67,17 +67,20 @@ def are_keypoints(rows: list[list[float]]) -> bool | None:
     for step in (2, 3):
         points = [list(zip(row[4::step], row[5::step], strict=False)) for row in rows]
         # Some keypoints stick out of their box.
-        if extra % step == 0 and sum(map(_lie_in_box, rows, points)) >= 0.8 * len(rows):
+        if extra % step == 0 and sum(map(_lie_near_box, rows, points)) >= 0.8 * len(rows):
             return step == 3 or any(map(_has_stray_second_corner, rows)) or None
+        near = (_lie_near_box(*pair, reach=1) for pair in zip(rows, points, strict=True))
+        if extra % step == 0 and all(near) and all(map(_has_stray_second_corner, rows)):
+            return True
     return False
 
 
-def _lie_in_box(row: list[float], points: list[tuple[float, float]]) -> bool:
-    """Keypoints that are not labelled are at 0."""
+def _lie_near_box(row: list[float], points: list[tuple[float, float]], reach: float = 0.55) -> bool:
+    """Within `reach` of its sides from its centre. Keypoints that are not labelled are at 0."""
     x, y, width, height = row[:4]
     fits = max(width / 2 - min(x, 1 - x), height / 2 - min(y, 1 - y)) <= 0.02
     return fits and all(
-        max(u, v) <= 0 or (abs(u - x) <= 0.55 * width and abs(v - y) <= 0.55 * height)
+        max(u, v) <= 0 or (abs(u - x) <= reach * width and abs(v - y) <= reach * height)
         for u, v in points
     )
 

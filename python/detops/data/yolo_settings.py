@@ -20,6 +20,7 @@ _USUAL_FILES = (
     "classes.names",
     "obj.names",
 )
+_DARKNET_EXAMPLES = ("9k.names", "coco.names", "openimages.names", "voc.names")
 
 
 def names_classes(file: Path) -> bool:
@@ -47,6 +48,9 @@ class SettingsFiles:
             for name in _USUAL_FILES:
                 if (file := folder.root.parent / name).is_file():
                     self._read(file)
+        own = {x: one for x, one in self.read.items() if x.name not in _DARKNET_EXAMPLES}
+        self.read = own if any(not one.names_places for one in own.values()) else self.read
+        self._places = functools.cache(_folders_listed_by)
         for file, settings in self.read.items():
             is_ours = file.parent == folder.path and (follow_any or file.name in _USUAL_FILES)
             if is_ours or file == folder.path:
@@ -69,7 +73,7 @@ class SettingsFiles:
             else:
                 chosen[home] = own or self._names_nearby(home) or none
         for settings in dict.fromkeys(chosen.values()):
-            self._report_names(settings)
+            self._report(settings)
         return chosen
 
     def _read(self, file: Path) -> None:
@@ -97,10 +101,10 @@ class SettingsFiles:
         """Those that list any of the labels, and of those at most one in each folder."""
         by_folder: dict[Path, dict[Settings, list[Path]]] = {}
         for one in self.read.values():
-            if listed := [home for home in homes if self._lists(one, home)]:
+            if listed := one.places and [home for home in homes if self._lists(one, home)]:
                 own = self._names_around(listed[0])
                 stray = one.is_moved and not listed[0].is_relative_to(one.file.parent)
-                if not (stray and own and own.class_names != one.class_names):
+                if not (stray and own and one.class_names not in ({}, own.class_names)):
                     by_folder.setdefault(one.file.parent, {})[one] = listed
         in_force = []
         for rivals in by_folder.values():
@@ -117,11 +121,9 @@ class SettingsFiles:
 
     def _lists(self, settings: Settings, home: Path) -> bool:
         folders = (home, *self._folder.mirrors(home))
-        return any(
-            folder.is_relative_to(settings.base if place.suffix.lower() == ".txt" else place)
-            for _, place in settings.places
-            for folder in folders
-        ) or (bool(settings.places) and self._has_moved_images(settings, home))
+        around = (above for folder in folders for above in (folder, *folder.parents))
+        is_listed = not self._places(settings).isdisjoint(around)
+        return is_listed or self._has_moved_images(settings, home)
 
     def _has_moved_images(self, settings: Settings, home: Path) -> bool:
         """Labels that neither mirror their images nor lie beside them are the nearest dataset's."""
@@ -145,12 +147,11 @@ class SettingsFiles:
     def _names_by_folder(self) -> dict[Path, list[Settings]]:
         """The files that name classes for everything below them."""
         root = self._folder.root
+        is_part = plain_split(root.name) or fold(root.name) in ("data", "obj", *IMAGE_FOLDERS)
         found: dict[Path, list[Settings]] = {}
         for file, one in self.read.items():
             is_above = file.parent == root.parent and file != self._folder.path
-            if not one.names_places and (
-                not is_above or plain_split(root.name) or fold(root.name) in ("obj", *IMAGE_FOLDERS)
-            ):
+            if not one.names_places and (is_part or not is_above):
                 found.setdefault(file.parent, []).append(one)
         return found
 
@@ -165,10 +166,13 @@ class SettingsFiles:
     def _names_nearby(self, home: Path) -> Settings | None:
         """From a file that does not say that it is for these labels, but is hardly for others."""
         folder, found = self._folder, []
+        beside = {_without_split(x) for x in (home, *folder.mirrors(home))}  # in any split
         for file, one in self.read.items():
-            if _without_split(file.parent) == _without_split(home):  # beside another split's labels
+            is_usual = file == folder.path or file.name.lower() in _USUAL_FILES
+            is_example = file.name in _DARKNET_EXAMPLES
+            if _without_split(file.parent) in beside:
                 found.append(one)
-            elif (file == folder.path or file.name.lower() in _USUAL_FILES) and not one.places:
+            elif not one.places and (is_usual or not (one.names_places or is_example)):
                 holds_data = any(x.is_relative_to(file.parent) for x in folder.images)
                 around = file.parent.is_relative_to(folder.root) and home.is_relative_to(
                     file.parent
@@ -191,12 +195,23 @@ class SettingsFiles:
 
     def _either(self, listing: Settings, own: Settings | None) -> Settings:
         """A YAML file comes first. But one whose `path` is not here may be a trainer's example."""
+        if own and not listing.class_names:
+            listing.class_names = own.class_names
         if own and own.class_names != listing.class_names:
-            kind = Kind.BROKEN_FILE if listing.is_moved else Kind.SKIPPED_FILE
+            kind = Kind.BROKEN_FILE if self._may_be_example(listing) else Kind.SKIPPED_FILE
             self._folder.report(kind, own.file, f"its classes differ from those in {listing.file}")
         return listing
 
-    def _report_names(self, settings: Settings) -> None:
+    def _may_be_example(self, settings: Settings) -> bool:
+        file = settings.file
+        return settings.is_moved and file != self._folder.path and file.name not in _USUAL_FILES
+
+    def _report(self, settings: Settings) -> None:
+        for place in settings.missing:
+            self._folder.report(Kind.SKIPPED_FILE, settings.file, f"{place!r} is not here")
+        if self._may_be_example(settings):
+            cause = f"its `path` is not here; it is taken to be about {settings.base}"
+            self._folder.report(Kind.ASSUMPTION, settings.file, cause)
         if not settings.class_names:
             cause = "no file names the classes; their numbers are used"
             self._folder.report(Kind.ASSUMPTION, settings.file, cause)
@@ -204,6 +219,11 @@ class SettingsFiles:
             if count > 1:
                 cause = f"{count} classes are called {name!r}, and so are one"
                 self._folder.report(Kind.ASSUMPTION, settings.file, cause)
+
+
+def _folders_listed_by(settings: Settings) -> set[Path]:
+    """A list of images may name any below the base."""
+    return {settings.base if x.suffix.lower() == ".txt" else x for _, x in settings.places}
 
 
 def _without_split(path: Path) -> Path:

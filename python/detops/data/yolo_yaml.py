@@ -11,6 +11,8 @@ from detops.data.names import fold, parts_of, plain_split, split_in
 from detops.data.problems import brief
 from detops.data.records import class_name
 
+_ALWAYS_LISTED = "../test/images"  # by Roboflow, whether or not there are any
+
 
 @dataclass(eq=False)
 class Settings:
@@ -22,6 +24,7 @@ class Settings:
         has_keypoints: Whether rows go on after their box.
         names_places: Whether the file says where its images are, be they here or not.
         places: Each split's folders or lists, as far as they are here.
+        missing: The others.
         base: The folder that those start from.
         is_moved: Whether they are somewhere else than the file says.
     """
@@ -31,6 +34,7 @@ class Settings:
     has_keypoints: bool = False
     names_places: bool = False
     places: list[tuple[str, Path]] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
     base: Path = Path()
     is_moved: bool = False
 
@@ -42,7 +46,7 @@ def read_yaml(folder: Folder, file: Path) -> Settings | None:
         document = yaml.load(folder.text(file).expandtabs(), yaml.BaseLoader)
     except (yaml.YAMLError, OverflowError) as error:  # The latter from an escape past Unicode.
         raise ValueError(f"it is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(document, dict) or "names" not in document:
+    if not isinstance(document, dict):
         return None
     stated = [
         (split, place)
@@ -51,34 +55,50 @@ def read_yaml(folder: Folder, file: Path) -> Settings | None:
         for place in (value if isinstance(value, list) else [value])
         if place and isinstance(place, str)
     ]
-    names = _class_names(document["names"])
+    if "names" not in document and not (stated and ("nc" in document or file == folder.path)):
+        return None
+    names = _class_names(document["names"]) if "names" in document else {}
     settings = Settings(file, names, "kpt_shape" in document, bool(stated), base=file.parent)
+
     path = document["path"] if isinstance(document.get("path"), str) else ""
-    base = Path(os.path.normpath(file.parent / os.path.expanduser(path.replace("\\", "/"))))
-    bases = [base] if path and os.path.isdir(base) else [file.parent]
+    path = os.path.expanduser(path.replace("\\", "/"))
+    # Trainers take `path` from their own folder, or from their `datasets`.
+    tops = (file.parent, file.parent.parent, file.parent / "datasets")
+    bases = [Path(os.path.normpath(top / path)) for top in tops if path]
+    base = next(filter(os.path.isdir, bases), None if path else file.parent)
+    if base is None and "download" in document and file != folder.path:
+        return settings  # A trainer's example, whose dataset has not been downloaded.
+    starts = [base or file.parent]
     if file == folder.path or file.parent.parent == folder.root:  # as in cfg/data.yaml
-        bases.append(file.parent.parent)
-    for start in bases:
-        if places := [(split, x) for split, place in stated if (x := _find(start, place))]:
-            settings.places, settings.base, settings.is_moved = places, start, start != base
+        starts.append(file.parent.parent)
+    for start in starts:
+        if found := _find_all(start, [place for _, place in stated]):
+            settings.places = [(split, found[place]) for split, place in stated if place in found]
+            settings.missing = [x for _, x in stated if x not in found and x != _ALWAYS_LISTED]
+            settings.base, settings.is_moved = start, start != base
             break
     return settings
 
 
-def _find(base: Path, place: str) -> Path | None:
-    """Where `place` leads from `base`, or else its longest ending that still names the split."""
-    parts = parts_of(place)
-    stated = Path(os.path.normpath(base / place.replace("\\", "/")))
-    # Roboflow writes ../train/images for ./train/images, so that ending is tried first.
-    if os.path.exists(stated) and not place.startswith(".."):
-        return stated
-    last_split = max(
-        (n for n, part in enumerate(parts) if plain_split(part)), default=len(parts) - 1
-    )
-    endings = (_descend(base, parts[start:]) for start in range(last_split + 1))
-    return next(endings, None) or (
-        stated if os.path.exists(stated) else next(filter(None, endings), None)
-    )
+def _find_all(base: Path, places: list[str]) -> dict[str, Path]:
+    """Where each place leads from `base`, or else its longest ending that still names the split."""
+    stated = {x: Path(os.path.normpath(base / x.replace("\\", "/"))) for x in places}
+    # Roboflow writes ../train/images for ./train/images.
+    from_below = any(x.startswith("..") and _descend(base, parts_of(x)) for x in places)
+    found = {
+        place: path
+        for place, path in stated.items()
+        if os.path.exists(path) and not (from_below and place.startswith(".."))
+    }
+    for place in places:
+        if place not in found:
+            parts = parts_of(place)
+            last = max((n for n, x in enumerate(parts) if plain_split(x)), default=len(parts) - 1)
+            ending = next(filter(None, (_descend(base, parts[n:]) for n in range(last + 1))), None)
+            # What is left of `holdout/images` must not be the training images.
+            if ending and not any(path.is_relative_to(ending) for path in found.values()):
+                found[place] = ending
+    return found
 
 
 def _descend(folder: Path, parts: list[str]) -> Path | None:
