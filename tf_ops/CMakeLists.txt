@@ -21,6 +21,13 @@ target_link_libraries(tensorflow INTERFACE ${tensorflow_dir}/libtensorflow_frame
 target_link_options(tensorflow INTERFACE LINKER:-z,defs)
 if(tensorflow_version VERSION_GREATER_EQUAL 2.23)
   target_compile_features(tensorflow INTERFACE cxx_std_20)
+  # libc++ names its namespace std::__1. Without this check, only the last link would fail.
+  execute_process(COMMAND grep -q _ZNSt3__1 ${tensorflow_dir}/libtensorflow_framework.so.2
+                  RESULT_VARIABLE lacks_libcxx)
+  if(NOT lacks_libcxx AND NOT CMAKE_CXX_FLAGS MATCHES "stdlib=libc")
+    message(FATAL_ERROR "TensorFlow ${tensorflow_version} uses libc++. Install Clang and libc++, and run: "
+      "CXX=clang++ CXXFLAGS=-stdlib=libc++ pip install -Ccmake.define.DETOPS_CUDA=OFF .")
+  endif()
 endif()
 
 # Against libraries of this size, the default linker takes several times as long.
