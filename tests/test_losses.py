@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 import detops
+from detops import losses
 from tests.boxes.reference import random_boxes
 from tests.cases.vectors import assert_close
 from tests.ops.modes import in_modes
@@ -154,3 +155,38 @@ def test_errors_name_the_argument_and_the_value():
         detops.multibox_loss(targets, deltas, logits, normalize="batch")
     with pytest.raises(TypeError, match=r"`targets` must be a Targets.*None"):
         detops.multibox_loss(None, deltas, logits)
+
+
+# Boxes that overlap, that lie apart, and that are equal; the values are torchvision's.
+TRUE_BOXES = [[0, 0, 4, 2], [0, 0, 1, 1], [1, 1, 3, 5]]
+PREDICTED_BOXES = [[1, 1, 3, 5], [2, 0, 4, 4], [1, 1, 3, 5]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        ("iou", [0.857143, 1.0, 0.0]),
+        ("giou", [1.157143, 1.4375, 0.0]),
+        ("diou", [0.954704, 1.265625, 0.0]),
+        ("ciou", [0.982183, 1.267314, 0.0]),
+    ],
+)
+def test_the_iou_losses(kind, expected):
+    found = losses.iou_loss(TRUE_BOXES, PREDICTED_BOXES, kind=kind)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    padding = tf.zeros((1, 4))
+    with tf.GradientTape() as tape:
+        tape.watch(padding)
+        loss = losses.iou_loss(padding, padding, kind=kind)
+    assert np.isfinite(tape.gradient(loss, padding)).all()
+
+
+def test_the_focal_loss_weighs_cross_entropy_by_the_error():
+    targets, logits = np.array([1, 0, 0.7, 0.5, 0]), np.array([-1, 2, 0.3, 0, 500])
+    cross_entropy = np.logaddexp(0, logits) - targets * logits
+    error = np.abs(targets - 1 / (1 + np.exp(-logits)))
+    np.testing.assert_allclose(losses.focal_loss(targets, logits, gamma=0), cross_entropy)
+    found = losses.focal_loss(targets, logits, alpha=0.25)
+    np.testing.assert_allclose(found, cross_entropy * error**2 * (0.75 - targets / 2), atol=1e-12)
+    with pytest.raises(ValueError, match=r"`alpha`.*2"):
+        losses.focal_loss(targets, logits, alpha=2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from typing import Any
 
@@ -86,6 +87,12 @@ def compiles_on_default_device() -> bool:
 def under_xla() -> bool:
     """Whether the caller is being traced for XLA."""
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def fewest_fast_images() -> int:
+    """Without AVX-512, oneDNN convolves a batch of one a hundred times as slowly as one of two."""
+    onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+    return 2 if onednn and build_info()["isa"] in ("sse2", "avx2") else 1
 
 
 def build_info() -> dict[str, Any]:

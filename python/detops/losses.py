@@ -1,4 +1,6 @@
-"""The loss that trains a detection head on `Targets`."""
+"""Losses for detection heads: SSD's, the IoU family, and the focal loss."""
+
+import math
 
 import tensorflow as tf
 
@@ -12,10 +14,14 @@ from detops.arguments import (
     number_in,
     op_function,
     real_tensors,
+    refuse_autocast,
 )
+from detops.boxes.geometry import centres, sides
+from detops.boxes.overlap import area, intersection_and_union, ratio
 from detops.ops import Targets
 
 NORMALIZATIONS = ("positives", "labels")
+IOU_KINDS = ("iou", "giou", "diou", "ciou")
 
 
 @op_function
@@ -82,8 +88,87 @@ def multibox_loss(
         _zero_unless(label_weights[..., None], logits),
     )
     losses = label_weights * label_losses + box_weight * box_weights * box_losses
-    shares = losses / _divisor(box_weights if normalize == "positives" else label_weights)
+    shares = losses / replica_divisor(box_weights if normalize == "positives" else label_weights)
     return shares if flag("per_anchor", per_anchor) else tf.reduce_sum(shares)
+
+
+@op_function
+def iou_loss(boxes: TensorLike, predicted: TensorLike, *, kind: str = "giou") -> tf.Tensor:
+    """Computes 1 minus the IoU of each predicted box with its true box, or a variant of that.
+
+    Args:
+        boxes: The true boxes, `(..., 4)`, each `(x1, y1, x2, y2)`.
+        predicted: `(..., 4)`, broadcast against `boxes`; see `decode_boxes`.
+        kind: `"iou"` has no gradient for boxes that do not meet. `"giou"` adds the share of the
+            enclosing box that neither covers (Rezatofighi et al., 2019). `"diou"` adds the squared
+            distance of the centres over the enclosing box's squared diagonal, and `"ciou"` also a
+            term for the shapes (Zheng et al., 2020).
+
+    Returns:
+        `(...)`, not reduced. It is float32, or float64 if an input is.
+
+    Example:
+
+    >>> iou_loss([0, 0, 2, 1], [[0, 0, 1, 1], [3, 0, 4, 1]]).numpy().tolist()
+    [0.5, 1.25]
+    """
+    choice("kind", kind, IOU_KINDS)
+    refuse_autocast(boxes=boxes, predicted=predicted)
+    boxes, predicted = real_tensors(boxes=(boxes, "..., 4"), predicted=(predicted, "..., 4"))
+    intersection, union = intersection_and_union(boxes, predicted)
+    loss = 1 - ratio(intersection, union)
+    if kind == "iou":
+        return loss
+    near = tf.minimum(boxes[..., :2], predicted[..., :2])
+    enclosing = tf.maximum(boxes[..., 2:], predicted[..., 2:]) - near
+    if kind == "giou":
+        return loss + ratio(area(enclosing) - union, area(enclosing))
+    shift = centres(boxes) - centres(predicted)
+    distance = ratio(tf.reduce_sum(shift**2, -1), tf.reduce_sum(enclosing**2, -1))
+    if kind == "diou":
+        return loss + distance
+    shape = (2 / math.pi * (_slope(boxes) - _slope(predicted))) ** 2
+    return loss + distance + tf.stop_gradient(ratio(shape, loss + shape)) * shape
+
+
+@op_function
+def focal_loss(
+    targets: TensorLike, logits: TensorLike, *, gamma: float = 2.0, alpha: float | None = None
+) -> tf.Tensor:
+    """Computes sigmoid cross-entropy times `|target - probability| ** gamma`.
+
+    With targets of 0 and 1 this is the focal loss (Lin et al., 2017). With a positive's IoU as its
+    target it is the quality focal loss (Li et al., 2020), whose scores rank boxes by their fit.
+
+    Args:
+        targets: From 0 to 1, of any shape.
+        logits: Broadcast against `targets`.
+        gamma: How much less the entries count that are nearly right. 0 is plain cross-entropy.
+        alpha: The weight of a target of 1; a target of 0 has `1 - alpha`. None weighs both 1.
+
+    Returns:
+        The loss of each entry. It is float32, or float64 if an input is.
+
+    Example:
+
+    >>> focal_loss([1.0, 0.5], [0.0, 0.0]).numpy().astype(float).round(3).tolist()
+    [0.173, 0.0]
+    """
+    gamma = number_in("gamma", gamma, 0)
+    targets, logits = real_tensors(targets=(targets, "..."), logits=(logits, "..."))
+    cross_entropy = tf.nn.softplus(logits) - targets * logits
+    # A power below 1 has no finite gradient at 0.
+    loss = cross_entropy * (tf.abs(targets - tf.sigmoid(logits)) + 1e-30) ** gamma
+    if alpha is None:
+        return loss
+    alpha = number_in("alpha", alpha, 0, 1)
+    return loss * (alpha * targets + (1 - alpha) * (1 - targets))
+
+
+def _slope(boxes: tf.Tensor) -> tf.Tensor:
+    """The angle of each box's diagonal."""
+    width, height = tf.unstack(sides(boxes), 2, axis=-1)
+    return tf.atan2(width, tf.where(height > 0, height, tf.ones_like(height)))
 
 
 def _zero_unless(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
@@ -99,7 +184,7 @@ def _smooth_l1(errors: tf.Tensor, delta: float) -> tf.Tensor:
     return inner * inner / (2 * delta) + (distances - inner)
 
 
-def _divisor(weights: tf.Tensor) -> tf.Tensor:
+def replica_divisor(weights: tf.Tensor) -> tf.Tensor:
     """Returns this replica's even share of the whole batch's total weight."""
     total = tf.reduce_sum(weights)
     replica = tf.distribute.get_replica_context()

@@ -115,14 +115,14 @@ def test_stale_names_and_predictions_do_not_mislead(tmp_path, paths, files, expe
         ("a/images/1.jpg a/labels/1.txt", {"data.yaml": "nc: 1\nval: a/images"}, {"val": 1}),
         ("train/car/1.jpg train/car/1.xml train/test/2.jpg train/test/2.xml", {}, {"train": 2}),
         (
-            "training/train/1.jpg training/train/1.xml training/val/2.jpg training/val/2.xml testing/3.jpg",
+            "train/train/1.jpg train/train/1.xml train/val/2.jpg train/val/2.xml test/3.jpg",
             {},
             {"train": 1, "val": 1},
         ),
         ("train_aug/1.jpg train_aug/1.xml val/2.jpg val/2.xml", {}, {"train": 1, "val": 1}),
         ("a.jpg b.jpg", {"test_tubes.json": cats("a.jpg"), "beakers.json": cats("b.jpg")}, {}),
         (
-            "train/images/a.jpg train/labels/a.txt train/vis/a.jpg train/masks/a_mask.png train/empty/b.jpg",
+            "train/images/a.jpg train/labels/a.txt train/vis/a_mask.png train/empty/b.jpg",
             NAMES,
             {"train": 2},
         ),

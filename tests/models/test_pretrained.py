@@ -72,10 +72,13 @@ def test_a_folder_of_weights_is_checked_and_freezes_the_first_stage(tmp_path):
 
 
 def test_a_failed_download_names_the_alternatives(monkeypatch):
-    def refuse(*arguments):
+    def refuse(*arguments, revision):
+        assert len(revision) == 40
         raise RuntimeError("no route")
 
-    hub = types.SimpleNamespace(try_to_load_from_cache=lambda *_: None, hf_hub_download=refuse)
+    hub = types.SimpleNamespace(
+        try_to_load_from_cache=lambda *_, revision: None, hf_hub_download=refuse
+    )
     monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
     with pytest.raises(OSError, match=r"timm/resnet18\.a1_in1k.*folder.*random weights"):
         make_resnet()

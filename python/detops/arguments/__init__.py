@@ -19,6 +19,7 @@ from detops.arguments.scalars import (
     integer,
     number,
     number_in,
+    refuse_unused,
     variances,
 )
 from detops.arguments.shapes import (
@@ -69,6 +70,7 @@ __all__ = [
     "real_type",
     "refuse_autocast",
     "refuse_half",
+    "refuse_unused",
     "roi_inputs",
     "rows",
     "shared_grid",

@@ -10,6 +10,7 @@ from detops.arguments.errors import ArgumentValueError
 from detops.arguments.per_image import Rows, rows, with_row_shape, with_rows_of
 from detops.arguments.precision import refuse_autocast
 from detops.arguments.shapes import feature_map, with_rank
+from detops.arguments.shuffling import refuse_shuffled_rois
 from detops.arguments.tensors import TensorLike, floats, real_type, tensor
 
 
@@ -43,7 +44,9 @@ def _rois(value: TensorLike, features: tf.Tensor) -> Rows:
         rois = tf.reshape(rois, [0, 5])
     is_ragged = isinstance(rois, tf.RaggedTensor)
     is_flat = not is_ragged and rois.shape.rank == 2 and rois.shape[1] != 0
-    if not is_flat:
+    if is_flat:
+        refuse_shuffled_rois()
+    else:
         rois = with_row_shape("rois", rois, [4], axes)
 
     columns = 5 if is_flat else 4

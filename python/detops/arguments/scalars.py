@@ -69,6 +69,13 @@ def choice(name: str, value: _R, options: Collection[_R]) -> _R:
     return value
 
 
+def refuse_unused(reason: str, **values_and_defaults: tuple[object, object]) -> None:
+    """Refuses options that are not at their defaults, where they could have no effect."""
+    for name, (value, default) in values_and_defaults.items():
+        if value != default:
+            raise ArgumentValueError(f"`{name}` is {value!r}, but it has no effect {reason}.")
+
+
 def variances(value: Sequence[float]) -> tuple[float, ...]:
     """Checks the four positive numbers that box deltas are divided by."""
     if np.shape(value) != (4,) or not all(0 < number("variances", v) < math.inf for v in value):

@@ -26,15 +26,25 @@ def box_iou(boxes1: TensorLike, boxes2: TensorLike) -> tf.Tensor:
     """
     refuse_autocast(boxes1=boxes1, boxes2=boxes2)
     boxes1, boxes2 = real_tensors(boxes1=(boxes1, "..., n, 4"), boxes2=(boxes2, "..., m, 4"))
-    first, second = boxes1[..., :, None, :], boxes2[..., None, :, :]
+    return paired_iou(boxes1[..., :, None, :], boxes2[..., None, :, :])
 
+
+def paired_iou(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """The IoU of each `(..., 4)` box with its counterpart."""
+    return ratio(*intersection_and_union(first, second))
+
+
+def intersection_and_union(first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     near = tf.maximum(first[..., :2], second[..., :2])
     far = tf.minimum(first[..., 2:], second[..., 2:])
-    intersection = _area(tf.maximum(far - near, 0))
-    union = _area(sides(first)) + _area(sides(second)) - intersection
-    # An empty union has an empty intersection, so any other divisor gives 0.
-    return intersection / tf.where(union <= 0, tf.ones_like(union), union)
+    intersection = area(tf.maximum(far - near, 0))
+    return intersection, area(sides(first)) + area(sides(second)) - intersection
 
 
-def _area(size: tf.Tensor) -> tf.Tensor:
+def ratio(part: tf.Tensor, whole: tf.Tensor) -> tf.Tensor:
+    """An empty whole has an empty part, so any other divisor gives 0, and a finite gradient."""
+    return part / tf.where(whole <= 0, tf.ones_like(whole), whole)
+
+
+def area(size: tf.Tensor) -> tf.Tensor:
     return size[..., 0] * size[..., 1]

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from detops import _library
-from detops.arguments import DATA_FORMATS, choice, errors_of, number, refuse_half
+from detops.arguments import DATA_FORMATS, choice, errors_of, number, refuse_half, refuse_unused
 
 Shape: TypeAlias = tuple[Any, ...]
 
@@ -29,6 +29,11 @@ class OpLayer(keras.layers.Layer):
         # Autocasting would round coordinates too: bfloat16 cannot represent pixel 257.
         super().__init__(*args, **{"autocast": False, **kwargs})
         self.supports_jit = _library.compiles_on_default_device()
+        self._is_stored = False
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        self._is_stored = True
+        super().build_from_config(config)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self._options()}
@@ -53,6 +58,17 @@ class OpLayer(keras.layers.Layer):
         with errors_of(type(self).__name__):
             refuse_half(**coordinates)
 
+    def _refuse_other_offsets(self, **options: tuple[Any, Any, Any]) -> None:
+        """Takes each option of the learned offsets, its default, and what the given ones have.
+
+        A stored layer loads, even with an option that has no effect.
+        """
+        for name, (value, default, given) in options.items():
+            if not self._is_stored and value != given and None not in keras.tree.flatten(given):
+                with errors_of(type(self).__name__):
+                    reason = "on the `offsets` that the layer is called with"
+                    refuse_unused(reason, **{name: (value, default)})
+
 
 def require_tensorflow_backend(layer: keras.layers.Layer) -> None:
     """Stops a constructor, before another backend's tensors fail in our ops less clearly."""
@@ -62,6 +78,14 @@ def require_tensorflow_backend(layer: keras.layers.Layer) -> None:
             f"backend is {keras.config.backend()!r}. Set KERAS_BACKEND=tensorflow before "
             "importing Keras."
         )
+
+
+def track_variables(layer: keras.layers.Layer) -> None:
+    """Shows them all to `tf.train.Checkpoint`, which misses those that Keras keeps in lists."""
+    holder = tf.Module()  # Keras does not look inside it, so its own files stay the same.
+    for index, variable in enumerate(layer.variables):
+        setattr(holder, f"variable_{index}", variable)
+    layer._checkpointed = holder
 
 
 def at_least_one(maps: tf.Tensor) -> tuple[tf.Tensor, Any]:

@@ -68,7 +68,12 @@ class DeformableConv2D(OpLayer, keras.layers.Conv2D):
         self.modulated = flag("modulated", modulated)
         self.offset_conv: keras.layers.Conv2D | None = None
 
-    def build(self, features_shape: Shape, offsets_shape: Shape | None = None) -> None:
+    def build(
+        self,
+        features_shape: Shape,
+        offsets_shape: Shape | None = None,
+        modulation_shape: Shape | None = None,
+    ) -> None:
         channels = count_channels(features_shape, self.data_format, self.offset_groups)
         if offsets_shape is None:
             self.offset_conv = keras.layers.Conv2D(
@@ -82,6 +87,13 @@ class DeformableConv2D(OpLayer, keras.layers.Conv2D):
                 **self._options() | {"data_format": "channels_last"},
             )
             self.offset_conv.build((None, None, None, channels))
+        elif len(offsets_shape) == 4:
+            given = offsets_shape[-1 if self.data_format == "channels_last" else 1]
+            groups = given and given * self.offset_groups / (2 * self._taps)
+            self._refuse_other_offsets(
+                offset_groups=(self.offset_groups, 1, groups),
+                modulated=(self.modulated, False, modulation_shape is not None),
+            )
         super().build(features_shape)
 
     def call(

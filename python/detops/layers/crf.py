@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from detops import ops
 from detops.arguments import flag, integer
-from detops.layers.base import OpLayer, Shape, resolve_data_format, serializable
+from detops.layers.base import OpLayer, Shape, resolve_data_format, serializable, track_variables
 from detops.ops.crf import check_weight, default_kernels
 
 MAX_STRETCH = 32
@@ -85,6 +85,14 @@ class DenseCRF(OpLayer):
                     f"learn_compatibility=False, but its shape is {tuple(logits_shape)}."
                 )
             self.compatibility = self._add_wide_weight("compatibility", (labels,) * 2, "identity")
+        track_variables(self)
+
+    def compute_output_shape(self, logits_shape: Shape, image_shape: Shape | None = None) -> Shape:
+        return logits_shape
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> keras.KerasTensor:
+        # The shape rule alone would leave a wrong guide unnoticed until the first batch.
+        return keras.Operation.compute_output_spec(self, *args, **kwargs)
 
     def _add_kernel(self, index: int, kernel: ops.CRFKernel) -> dict[str, keras.Variable]:
         """Adds the weights of one kernel, and returns them by the field that each sets."""

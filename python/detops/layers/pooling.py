@@ -1,12 +1,12 @@
 """Layers that pool regions of a feature map onto a fixed grid."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import tensorflow as tf
 
 from detops import ops
-from detops.arguments import IntPair, choice, flag, int_pair, integer, number
+from detops.arguments import IntPair, choice, errors_of, flag, int_pair, integer, number
 from detops.layers.base import (
     NO_LEARNED_OFFSETS,
     OpLayer,
@@ -16,6 +16,7 @@ from detops.layers.base import (
     serializable,
 )
 from detops.ops import layout
+from detops.ops.roi import refuse_bilinear_scale
 
 
 class RegionLayer(OpLayer):
@@ -83,6 +84,15 @@ class ROIPooling(RegionLayer):
     ) -> None:
         super().__init__(output_size, spatial_scale, data_format, **kwargs)
         self.method = choice("method", method, ("max", "bilinear"))
+        if method == "bilinear":
+            with errors_of(type(self).__name__):
+                refuse_bilinear_scale(spatial_scale)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        # A stored layer loads, even with an option that has no effect.
+        unused = {"spatial_scale": 1.0} if config.get("method") == "bilinear" else {}
+        return super().from_config(config | unused)
 
     def call(self, features: tf.Tensor, rois: tf.Tensor) -> tf.Tensor:
         return self._pool(ops.roi_pool, features, rois)
@@ -235,6 +245,11 @@ class DeformablePSROIPooling(RegionLayer):
 
     def build(self, features_shape: Shape, offsets_shape: Shape | None = None) -> None:
         if offsets_shape is not None:
+            *parts, channels = _channels_last(offsets_shape[-3:], self.data_format)
+            self._refuse_other_offsets(
+                part_size=(self.part_size, self.output_size, tuple(parts)),
+                offset_groups=(self.offset_groups, 1, channels and channels // 2),
+            )
             return
         groups = self.group_size[0] * self.group_size[1]
         channels = count_channels(features_shape, self.data_format, groups * self.offset_groups)
@@ -267,3 +282,7 @@ class DeformablePSROIPooling(RegionLayer):
     def get_config(self) -> dict[str, Any]:
         learned = {"part_size": self.part_size, "offset_groups": self.offset_groups}
         return {**super().get_config(), **learned}
+
+
+def _channels_last(shape: Shape, data_format: str) -> Shape:
+    return tuple(shape) if data_format == "channels_last" else (*shape[1:], *shape[:1])

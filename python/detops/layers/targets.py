@@ -1,14 +1,14 @@
 """Layers that give each anchor something to predict."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import tensorflow as tf
 
 from detops import arguments, ops
-from detops.arguments import integer, number
+from detops.arguments import errors_of, integer, number
 from detops.layers.base import OpLayer, optional_number, serializable
-from detops.ops.targets import SSD_VARIANCES
+from detops.ops.targets import SSD_VARIANCES, refuse_mining_options
 
 
 @serializable
@@ -69,6 +69,16 @@ class MultiBoxTarget(OpLayer):
         )
         self.ignore_label = integer("ignore_label", ignore_label)
         self.variances = arguments.variances(variances)
+        if not _mines(negative_mining_ratio):
+            with errors_of(type(self).__name__):
+                refuse_mining_options(negative_mining_thresh, minimum_negative_samples)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        # A stored layer loads, even with an option that has no effect.
+        if not _mines(config.get("negative_mining_ratio")):
+            config = config | {"negative_mining_thresh": 0.5, "minimum_negative_samples": 0}
+        return super().from_config(config)
 
     def call(
         self,
@@ -119,3 +129,7 @@ class TargetAssign(OpLayer):
         negatives: tf.Tensor | None = None,
     ) -> ops.Targets:
         return ops.target_assign(encoded_boxes, labels, matches, negatives, **self._options())
+
+
+def _mines(ratio: float | None) -> bool:
+    return ratio is not None and ratio > 0

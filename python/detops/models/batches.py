@@ -9,6 +9,7 @@ import tensorflow as tf
 from detops import arguments
 from detops._library import under_xla
 from detops.arguments import check_shapes, coordinates, errors_of, indices, refuse_half
+from detops.arguments.assertions import after, refuse
 from detops.ops import ragged
 
 # Padding rows cost a step little, and each new count costs a compilation.
@@ -16,7 +17,7 @@ PADDED_COUNTS = [2**n for n in range(5, 31)]
 
 
 @tf.autograph.experimental.do_not_convert
-def unpack(x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def unpack(x: Any, y: Any, classes: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Returns a batch's images, and its dense boxes and labels; padding boxes are zeros."""
     batch = x if isinstance(x, Mapping) else {"images": x}
     truth = batch.get("bounding_boxes", y)
@@ -27,6 +28,7 @@ def unpack(x: Any, y: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
             f"or a pair of those two values, but it is {found}."
         )
     boxes, labels = _dense(truth)
+    labels = _known(labels, classes)
     return batch["images"], tf.where(labels[..., None] < 0, 0.0, boxes), labels
 
 
@@ -44,6 +46,21 @@ def pad_for_xla(data: Any) -> Any:
     else:
         return data
     return keras.utils.pack_x_y_sample_weight(x, y, sample_weight)
+
+
+def _known(labels: tf.Tensor, classes: int) -> tf.Tensor:
+    """Refuses a label past the last class. XLA cannot, so there its box becomes padding."""
+    unknown = labels >= classes
+    if under_xla():
+        return tf.where(unknown, -1, labels)
+    check = refuse(
+        unknown,
+        lambda image, box: [
+            "bounding_boxes: box ", box, " of image ", image, " has the label ", labels[image, box],
+            f", but the model has {classes} classes, whose labels are 0 to {classes - 1}.",
+        ],
+    )  # fmt: skip
+    return after([check], labels)
 
 
 def _is_truth(value: Any) -> bool:

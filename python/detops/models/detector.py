@@ -3,12 +3,12 @@
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import keras
-import numpy as np
 import tensorflow as tf
 
+from detops._library import fewest_fast_images
 from detops.arguments import (
     IntPair,
     TensorLike,
@@ -17,19 +17,31 @@ from detops.arguments import (
     int_pair,
     integer,
     number_in,
+    refuse_unused,
 )
 from detops.boxes import decode_detections
-from detops.layers.base import at_least_one, require_tensorflow_backend
+from detops.layers.base import at_least_one, require_tensorflow_backend, track_variables
+from detops.models import other_backbones, sublayers
 from detops.models.batches import pad_for_xla, unpack
-from detops.models.fitting import fit_anchor_sizes, fit_image_size
+from detops.models.files import find_model, holds_model, load_model
+from detops.models.fine_tuning import copy_weights
+from detops.models.fitting import fit_anchor_sizes, fit_image_size, fit_max_detections
 from detops.models.heads import plan_levels
-from detops.models.pretrained import make_resnet
+from detops.models.pretrained import make_backbone
+from detops.models.settings import check_anchor_sizes, check_class_names, check_class_thresholds
+from detops.models.training_images import TrainingImages
 
 if TYPE_CHECKING:
     from detops.data import Dataset
 
 # The third stage of a ResNet sees objects up to this side whole; the fourth adds half to the cost.
 THIRD_STAGE_REACH = 144
+
+
+class _Stored(NamedTuple):
+    """A backbone from a config, which must stay as it was saved."""
+
+    layer: keras.Layer
 
 
 class Detector(keras.Model):
@@ -45,16 +57,18 @@ class Detector(keras.Model):
         image_size: Int or `(height, width)` of the input.
         anchor_sizes: `(height, width)` pairs in pixels. Each goes to the feature map that suits
             it. None spreads three shapes from a tenth of the input to most of it.
-        backbone: `"resnet18"`, `"resnet50"`, or a Keras model or layer. That takes RGB from 0 to
-            255 and returns a channels-last feature map, or a list or dict of them.
+        backbone: `"resnet18"`, `"resnet50"`, `"mobilenetv3"`, a keras-hub backbone, a Keras
+            application, or any model or layer that takes RGB from 0 to 255 and returns a
+            channels-last feature map, or a list or dict of them.
         weights: Those of a named backbone: `"imagenet"`, a folder or file, or None for random
             ones; see `make_resnet`.
         deformable_convolution: Use it in the last stage of a named backbone.
         head_width: Channels of the layers after the backbone.
         max_detections: Rows in the result.
-        score_threshold: A detection needs a score above this. The default is low, as mAP needs;
-            to show boxes to people, keep those above 0.5 or so.
+        score_threshold: A detection needs a score above this. The default is low, as mAP needs.
         iou_threshold: A detection suppresses those of its class that it overlaps by more.
+        class_thresholds: The score of each class from which its boxes are worth showing. Training
+            sets them, for `detops detect`. The method `detect` does not apply them.
     """
 
     # Attributes that go into the config, beside the backbone.
@@ -66,7 +80,10 @@ class Detector(keras.Model):
         "max_detections",
         "score_threshold",
         "iou_threshold",
+        "class_thresholds",
     )
+    # Those that decide the layers, and so cannot change.
+    FIXED_OPTIONS: ClassVar[tuple[str, ...]] = ("image_size", "anchor_sizes", "head_width")
 
     def __init__(
         self,
@@ -81,23 +98,33 @@ class Detector(keras.Model):
         max_detections: int = 100,
         score_threshold: float = 0.01,
         iou_threshold: float = 0.5,
+        class_thresholds: Sequence[float] | None = None,
         **kwargs: Any,
     ) -> None:
         require_tensorflow_backend(self)
         super().__init__(**{"autocast": False, **kwargs})
-        self.class_names = _check_class_names(class_names)
+        self.class_names = check_class_names(class_names)
         self.image_size = int_pair("image_size", image_size)
-        self.anchor_sizes = _check_anchor_sizes(anchor_sizes, self.image_size)
+        self.anchor_sizes = check_anchor_sizes(anchor_sizes, self.image_size)
         self.head_width = integer("head_width", head_width, minimum=1)
         self.max_detections = integer("max_detections", max_detections, minimum=1)
         self.score_threshold = number_in("score_threshold", score_threshold, 0, 1)
         self.iou_threshold = number_in("iou_threshold", iou_threshold, 0, 1)
+        self.class_thresholds = check_class_thresholds(class_thresholds, len(self.class_names))
+        self.training_images: TrainingImages | None = None
 
-        if isinstance(backbone, str):
-            large = max(map(math.prod, self.anchor_sizes)) > THIRD_STAGE_REACH**2
-            backbone = make_resnet(
-                backbone, weights, stages=4 if large else 3, deformable=deformable_convolution
+        if isinstance(backbone, _Stored):
+            backbone = backbone.layer
+        elif holds_model(weights):
+            raise ValueError(
+                f"`weights` is a detector, {weights}. Start from it with `for_dataset`."
             )
+        elif isinstance(backbone, str):
+            stages = 4 if max(map(math.prod, self.anchor_sizes)) > THIRD_STAGE_REACH**2 else 3
+            with sublayers.dtype_policy(self.dtype_policy):
+                backbone = make_backbone(
+                    backbone, weights, stages=stages, deformable=deformable_convolution
+                )
         elif not isinstance(backbone, keras.layers.Layer):
             raise TypeError(f"`backbone` must be a name or a Keras model, but it is {backbone!r}.")
         elif deformable_convolution or weights not in ("imagenet", None):
@@ -105,6 +132,8 @@ class Detector(keras.Model):
                 "`weights` and `deformable_convolution` apply to a backbone given by name, "
                 f"but `backbone` is {backbone!r}."
             )
+        else:
+            backbone = other_backbones.adapt(backbone, self.image_size, self.anchor_sizes)
         self.backbone = backbone
         grids = [tuple(features.shape[1:3]) for features in self._features(self._blank(), False)]
         self._levels = plan_levels(self.image_size, grids, self.anchor_sizes)
@@ -113,10 +142,15 @@ class Detector(keras.Model):
     def for_dataset(cls, dataset: "Dataset", **options: Any) -> Self:
         """Makes a detector with the dataset's classes, and input and anchor sizes that suit it.
 
-        `options` go to the constructor. A size among them is kept.
+        `options` go to the constructor. A size among them is kept. `weights` may also be a run's
+        folder or a `.keras` file, to fine-tune that detector.
         """
+        options.setdefault("max_detections", fit_max_detections(dataset))
+        if holds_model(options.get("weights")):
+            return cls._starting_from(options.pop("weights"), dataset.class_names, options)
         if options.get("image_size") is None:
-            options["image_size"] = fit_image_size(dataset)
+            stated = other_backbones.input_size(options.get("backbone"))
+            options["image_size"] = stated or fit_image_size(dataset)
         if options.get("anchor_sizes") is None:
             options["anchor_sizes"] = fit_anchor_sizes(dataset, options["image_size"])
         return cls(dataset.class_names, **options)
@@ -142,6 +176,36 @@ class Detector(keras.Model):
     def call(self, inputs: Any) -> dict[str, tf.Tensor]:
         return self.detect(inputs["images"] if isinstance(inputs, Mapping) else inputs)
 
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """As for any model, but a detector brings its own loss, and takes no metrics."""
+        refuse_unused(
+            "on a detector, which brings its own loss",
+            loss=(loss, None),
+            loss_weights=(loss_weights, None),
+        )
+        refuse_unused(
+            "on a detector. For mAP, pass the callback `detops.training.MeanAveragePrecision` to "
+            "`fit`, or call `detops.training.evaluate`",
+            metrics=(metrics or None, None),
+            weighted_metrics=(weighted_metrics or None, None),
+        )
+        super().compile(optimizer, None, None, None, None, *args, **kwargs)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # A stored model loads, even with a loss or metrics that had no effect.
+        unused = dict.fromkeys(["loss", "loss_weights", "metrics", "weighted_metrics"])
+        self.compile(**keras.saving.deserialize_keras_object(config | unused))
+        self.optimizer.build(self.trainable_weights)
+
     def compute_loss(
         self,
         x: Any = None,
@@ -156,13 +220,13 @@ class Detector(keras.Model):
         """
         if sample_weight is not None:
             raise ValueError(f"{type(self).__name__} takes no `sample_weight`, but one was given.")
-        images, boxes, labels = unpack(x, y)
+        images, boxes, labels = unpack(x, y, len(self.class_names))
         images, batch = self._never_empty(images)
         added = [0, tf.shape(images)[0] - batch]
-        boxes = tf.pad(boxes, [added, [0, 0], [0, 0]])
-        labels = tf.pad(labels, [added, [0, 0]], constant_values=-1)
-        loss = self._detection_loss(self._features(images, training), boxes, labels)
-        loss *= tf.cast(batch > 0, loss.dtype)
+        boxes = tf.pad(boxes, [added, [0, 1], [0, 0]])  # A batch may have no boxes at all.
+        labels = tf.pad(labels, [added, [0, 1]], constant_values=-1)
+        by_image = self._detection_loss(self._features(images, training), boxes, labels)
+        loss = tf.reduce_sum(by_image[:batch])
         loss += sum(tf.cast(penalty, loss.dtype) for penalty in self.losses)
         return loss / tf.distribute.get_strategy().num_replicas_in_sync
 
@@ -183,25 +247,73 @@ class Detector(keras.Model):
             "name": self.name,
             **{name: getattr(self, name) for name in self.OPTIONS},
             "backbone": keras.saving.serialize_keras_object(self.backbone),
+            "training_images": self.training_images and self.training_images._asdict(),
+            **sublayers.layer_settings(self),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        backbone = keras.saving.deserialize_keras_object(config["backbone"], custom_objects)
-        return cls(**{**config, "backbone": backbone})
+        options = dict(config)
+        backbone = keras.saving.deserialize_keras_object(options["backbone"], custom_objects)
+        images = options.pop("training_images", None)
+        model = sublayers.from_config(cls, options | {"backbone": _Stored(backbone)})
+        if images:
+            model.training_images = TrainingImages(
+                **images | {"view_size": (*images["view_size"],)}
+            )
+        return model
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.OPTIONS and name in vars(self):
+            if name in self.FIXED_OPTIONS:
+                raise AttributeError(f"`{name}` decides a detector's layers, and cannot change.")
+            if name == "class_names" and len(value) != len(self.class_names):
+                raise ValueError(f"`class_names` must keep their number, but they are {value!r}.")
+            # Keras keeps its compiled steps, which hold the old value.
+            self.train_function = self.test_function = self.predict_function = None
+        super().__setattr__(name, value)
+
+    @classmethod
+    def _starting_from(
+        cls, path: str | os.PathLike[str], class_names: Sequence[str], options: dict[str, Any]
+    ) -> Self:
+        source = load_model(find_model(path))
+        if type(source) is not cls:
+            raise ValueError(f"{path} holds {type(source).__name__}, not {cls.__name__}.")
+        options = {name: value for name, value in options.items() if value is not None}
+        for name in {"backbone", "deformable_convolution", *cls.FIXED_OPTIONS} & options.keys():
+            if name != "image_size" and options[name] != getattr(source, name, None):
+                raise ValueError(f"`{name}` is {options[name]!r}, but {path} decides it.")
+        fresh = {"class_names": class_names, "class_thresholds": None}
+        config = source.get_config() | fresh | {"dtype": keras.config.dtype_policy()} | options
+        model = cls.from_config(config)
+        sublayers.spread_dtype_policy(model, source.dtype_policy)
+        copy_weights(
+            source.weights, model.weights, source.class_names, class_names, model._class_weights()
+        )
+        return model
+
+    def _class_weights(self) -> dict[int, int]:
+        """Returns the `class_weights` of `copy_weights`."""
+        raise NotImplementedError
 
     def _candidates(self, maps: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns the reference boxes, deltas and logits that `decode_detections` takes."""
         raise NotImplementedError
 
     def _detection_loss(self, maps: list[tf.Tensor], boxes: tf.Tensor, labels: tf.Tensor) -> Any:
+        """Returns each image's share of the loss."""
         raise NotImplementedError
 
     def _never_empty(self, images: TensorLike) -> tuple[tf.Tensor, Any]:
         """Checks `images`, and returns at least one, with the number that there were."""
         images = coordinates("images", images, tf.float32)
         check_shapes(images=(images, "batch, {}, {}, 3".format(*self.image_size)))
-        return at_least_one(tf.ensure_shape(images, [None, *self.image_size, 3]))
+        images, batch = at_least_one(tf.ensure_shape(images, [None, *self.image_size, 3]))
+        fewest = fewest_fast_images()
+        if fewest > (images.shape[0] or 1):
+            images = tf.tile(images, [tf.where(batch > 1, 1, fewest), 1, 1, 1])
+        return tf.ensure_shape(images, [None, *self.image_size, 3]), batch
 
     def _features(self, images: tf.Tensor, training: bool) -> list[tf.Tensor]:
         """Returns the backbone's maps, the finest first."""
@@ -214,11 +326,14 @@ class Detector(keras.Model):
         return sorted(maps, key=lambda features: -features.shape[1])
 
     def _blank(self) -> tf.Tensor:
-        return tf.zeros((1, *self.image_size, 3))
+        return tf.zeros((fewest_fast_images(), *self.image_size, 3))
 
     def _create_weights(self) -> None:
         """Ends a subclass's constructor, so that a detector can always be saved and loaded."""
         self._candidates(self._features(self._blank(), training=False))
+        for layer in () if self.trainable else self.layers:
+            layer.trainable = False
+        track_variables(self)
         self.built = True
 
     def _report(self, loss: tf.Tensor, x: Any) -> dict[str, tf.Tensor]:
@@ -244,28 +359,3 @@ class Detector(keras.Model):
         if optimizer is not None and not optimizer.built:
             with self.distribute_strategy.scope():
                 optimizer.build(self.trainable_weights)
-
-
-def _check_class_names(names: Any) -> tuple[str, ...]:
-    listed = () if isinstance(names, str) or not np.iterable(names) else tuple(names)
-    if not listed or not all(isinstance(n, str) for n in listed) or len(set(listed)) < len(listed):
-        raise ValueError(f"`class_names` must list different strings, but it is {names!r}.")
-    return tuple(map(str, listed))
-
-
-def _check_anchor_sizes(sizes: Any, image_size: tuple[int, int]) -> tuple[tuple[float, float], ...]:
-    if sizes is None:
-        sizes = [
-            np.round(np.multiply(image_size, (share / stretch, share * stretch)), 1)
-            for share in (0.1, 0.2, 0.4, 0.7)
-            for stretch in (math.sqrt(0.5), 1, math.sqrt(2))
-        ]
-    try:
-        pairs = tuple((float(height), float(width)) for height, width in sizes)
-    except (TypeError, ValueError):
-        pairs = ()
-    if not pairs or not all(0 < side < math.inf for pair in pairs for side in pair):
-        raise ValueError(
-            f"`anchor_sizes` must list positive (height, width) pairs, but it is {sizes!r}."
-        )
-    return pairs

@@ -17,6 +17,13 @@ def find_model(path: str | os.PathLike[str]) -> Path:
     return file
 
 
+def holds_model(path: object) -> bool:
+    """Whether `path` means a model or a run, and not a backbone's weights."""
+    if not isinstance(path, str | os.PathLike) or path == "imagenet":
+        return False
+    return Path(path).suffix == ".keras" or any(Path(path, x).exists() for x in (MODEL, CHECKPOINT))
+
+
 def load_model(file: Path) -> keras.Model:
     try:
         return keras.saving.load_model(file.absolute(), compile=False)

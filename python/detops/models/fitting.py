@@ -25,9 +25,7 @@ def fit_image_size(dataset: "Dataset") -> tuple[int, int]:
     It has the images' median shape, in multiples of 16. Its area lies between 256 and 640
     pixels squared, and images are enlarged only where their objects need it.
     """
-    shapes, weights = _relative_shapes(dataset)
-    sides = np.sqrt(shapes.prod(axis=1))
-    small = sides[_quantile_rows(sides, weights, np.array(SMALL_SHARE))]
+    small = _small_side(*_relative_shapes(dataset))
     images = np.array([(sample.height, sample.width) for sample in dataset.samples], float)
     own_side = np.median(np.sqrt(images.prod(axis=1)))
     side = np.clip(SMALL_SIDE / small, min(SMALLEST_INPUT, own_side), LARGEST_INPUT)
@@ -63,8 +61,32 @@ def fit_anchor_sizes(
     return tuple(sorted(sizes, key=lambda size: (math.prod(size), size)))
 
 
-def _relative_shapes(dataset: "Dataset") -> tuple[np.ndarray, np.ndarray]:
-    """Returns each box's `(height, width)` as a share of its image's, and its weight.
+def fit_tile_size(dataset: "Dataset", image_size: tuple[int, int]) -> tuple[int, int] | None:
+    """Returns the `(height, width)` of tiles in which the small objects can still be found.
+
+    That is None if they can be at `image_size`, or if tiles would not make them twice as large.
+    """
+    input_side = math.sqrt(math.prod(image_size))
+    whole = _small_side(*_relative_shapes(dataset)) * input_side
+    in_pixels = _small_side(*_relative_shapes(dataset, of_image=False))
+    shrinking = max(in_pixels / SMALL_SIDE, 1)
+    if whole >= min(SMALL_SIDE / 2, input_side / GRID) or in_pixels / shrinking < 2 * whole:
+        return None
+    return round(image_size[0] * shrinking), round(image_size[1] * shrinking)
+
+
+def fit_max_detections(dataset: "Dataset") -> int:
+    """Returns COCO's 100, or for dense scenes twice the most objects in any image."""
+    return max(100, 2 * max((len(sample.labels) for sample in dataset.samples), default=0))
+
+
+def _small_side(shapes: np.ndarray, weights: np.ndarray) -> float:
+    sides = np.sqrt(shapes.prod(axis=1))
+    return float(sides[_quantile_rows(sides, weights, np.array(SMALL_SHARE))])
+
+
+def _relative_shapes(dataset: "Dataset", of_image: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each box's `(height, width)` as a share of its image's or in pixels, and its weight.
 
     Every class weighs the same, as it does in mAP, however few boxes it has.
     """
@@ -78,7 +100,9 @@ def _relative_shapes(dataset: "Dataset") -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"The dataset's {len(samples)} images have no boxes to learn{cause}.")
     labels = np.concatenate([sample.labels for sample in samples]).astype(int)[single]
     sizes = np.repeat([(x.height, x.width) for x in samples], [len(x.labels) for x in samples], 0)
-    shapes = ((boxes[:, [3, 2]] - boxes[:, [1, 0]]) / sizes.astype(np.float32))[single]
+    shapes = (
+        (boxes[:, [3, 2]] - boxes[:, [1, 0]]) / (sizes.astype(np.float32) if of_image else 1)
+    )[single]
     return shapes.astype(float), 1 / np.bincount(labels)[labels]
 
 

@@ -93,21 +93,21 @@ class AnchorHead(keras.layers.Layer):
     def __init__(self, levels: Sequence[Level], num_classes: int) -> None:
         super().__init__()
         self._used = [index for index, level in enumerate(levels) if level.anchor_sizes]
-        self._levels = [levels[index] for index in self._used]
+        self.levels = [levels[index] for index in self._used]
         self._columns = 4 + 1 + num_classes
         self.convs = [
-            predictor(len(level.anchor_sizes) * self._columns, 3) for level in self._levels
+            predictor(len(level.anchor_sizes) * self._columns, 3) for level in self.levels
         ]
         self.built = True
 
     def call(self, maps: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns float32 `(batch, anchors, 4)` deltas and `(batch, anchors, 1 + classes)`."""
         rows = []
-        for index, level, layer in zip(self._used, self._levels, self.convs, strict=True):
+        for index, level, layer in zip(self._used, self.levels, self.convs, strict=True):
             count = math.prod(level.grid) * len(level.anchor_sizes)
             rows.append(tf.reshape(layer(maps[index]), [-1, count, self._columns]))
         return deltas_and_logits(tf.cast(tf.concat(rows, axis=1), tf.float32))
 
     def anchors(self) -> tf.Tensor:
         """Returns the `(anchors, 4)` boxes that the predictions belong to."""
-        return tf.concat([boxes.anchors(*level) for level in self._levels], axis=0)
+        return tf.concat([boxes.anchors(*level) for level in self.levels], axis=0)

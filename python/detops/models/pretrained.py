@@ -1,4 +1,4 @@
-"""ImageNet weights for the ResNets, from timm's files."""
+"""ImageNet weights for our backbones, from timm's files."""
 
 import importlib
 import os
@@ -7,12 +7,40 @@ from types import ModuleType
 
 import numpy as np
 
-from detops.arguments import choice
+from detops.arguments import choice, refuse_unused
+from detops.models.folded import FoldedBackbone
+from detops.models.mobilenet import MobileNetV3
 from detops.models.resnet import ResNet
 
+# Each backbone's repository on the Hugging Face Hub, and the revision that is fetched.
+ON_THE_HUB = {
+    "resnet18": ("timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"),
+    "resnet50": ("timm/resnet50.a1_in1k", "767268603ca0cb0bfe326fa87277f19c419566ef"),
+    "mobilenetv3": (
+        "timm/mobilenetv3_large_100.ra_in1k",
+        "96f46a1c52932f27492dff66c72378eb99b443a7",
+    ),
+}
 DEPTHS = {"resnet18": 18, "resnet50": 50}
 FILE_NAME = "model.safetensors"
 EPSILON = 1e-5
+
+
+def make_backbone(
+    name: str,
+    weights: str | os.PathLike[str] | None = "imagenet",
+    *,
+    stages: int = 4,
+    deformable: bool = False,
+) -> FoldedBackbone:
+    """Makes `"mobilenetv3"`, or else what `make_resnet` does. The other arguments are the same."""
+    if choice("backbone", name, ON_THE_HUB) in DEPTHS:
+        return make_resnet(name, weights, stages=stages, deformable=deformable)
+    refuse_unused(f"on {name}", deformable_convolution=(deformable, False))
+    backbone = MobileNetV3(stages=stages, frozen_stages=int(weights is not None))
+    if weights is not None:
+        load_timm_weights(backbone, _locate(name, weights))
+    return backbone
 
 
 def make_resnet(
@@ -32,15 +60,15 @@ def make_resnet(
         deformable: As for `ResNet`.
     """
     depth = DEPTHS[choice("backbone", name, DEPTHS)]
-    if weights is None:
-        return ResNet(depth, stages=stages, deformable=deformable)
-    path = _download(f"timm/{name}.a1_in1k") if weights == "imagenet" else _find(Path(weights))
-    backbone = ResNet(depth, stages=stages, frozen_stages=1, deformable=deformable)
-    load_timm_weights(backbone, path)
+    backbone = ResNet(
+        depth, stages=stages, frozen_stages=int(weights is not None), deformable=deformable
+    )
+    if weights is not None:
+        load_timm_weights(backbone, _locate(name, weights))
     return backbone
 
 
-def load_timm_weights(backbone: ResNet, path: Path) -> None:
+def load_timm_weights(backbone: FoldedBackbone, path: Path) -> None:
     """Fills `backbone` from a safetensors file, folding each batch normalisation."""
     try:
         tensors = _optional("safetensors.numpy").load_file(path)
@@ -50,8 +78,9 @@ def load_timm_weights(backbone: ResNet, path: Path) -> None:
     def tensor(name: str, shape: tuple[int, ...]) -> np.ndarray:
         found = tensors[name].shape if name in tensors else "missing"
         if found != shape:
+            title = f"ResNet-{backbone.depth}" if isinstance(backbone, ResNet) else "MobileNetV3"
             raise ValueError(
-                f"{path} does not hold a ResNet-{backbone.depth}: "
+                f"{path} does not hold a {title}: "
                 f"{name} should have shape {shape}, but it is {found}."
             )
         return tensors[name].astype(np.float32)
@@ -59,30 +88,35 @@ def load_timm_weights(backbone: ResNet, path: Path) -> None:
     for conv_name, norm_name, conv in backbone.named_convs():
         rows, cols, channels, filters = conv.kernel.shape
         kernel = tensor(f"{conv_name}.weight", (filters, channels, rows, cols))
+        conv.kernel.assign(kernel.transpose(2, 3, 1, 0))
+        if norm_name is None:
+            conv.bias.assign(tensor(f"{conv_name}.bias", (filters,)))
+            continue
         gain, bias, mean, variance = (
             tensor(f"{norm_name}.{part}", (filters,))
             for part in ("weight", "bias", "running_mean", "running_var")
         )
         scale = gain / np.sqrt(variance + EPSILON)
-        conv.kernel.assign(kernel.transpose(2, 3, 1, 0))
         conv.scale.assign(scale)
         conv.bias.assign(bias - mean * scale)
 
 
-def _find(path: Path) -> Path:
-    file = path / FILE_NAME if path.is_dir() else path
+def _locate(name: str, weights: str | os.PathLike[str]) -> Path:
+    if weights == "imagenet":
+        return _download(*ON_THE_HUB[name])
+    file = Path(weights, FILE_NAME) if os.path.isdir(weights) else Path(weights)
     if not file.is_file():
         raise FileNotFoundError(f"There are no backbone weights at {file}.")
     return file
 
 
-def _download(repository: str) -> Path:
+def _download(repository: str, revision: str) -> Path:
     hub = _optional("huggingface_hub")
-    cached = hub.try_to_load_from_cache(repository, FILE_NAME)
+    cached = hub.try_to_load_from_cache(repository, FILE_NAME, revision=revision)
     if isinstance(cached, str):
         return Path(cached)
     try:
-        return Path(hub.hf_hub_download(repository, FILE_NAME))
+        return Path(hub.hf_hub_download(repository, FILE_NAME, revision=revision))
     except Exception as error:  # The client lets its HTTP library's own errors through.
         raise OSError(
             f"Could not fetch {repository} from the Hugging Face Hub ({type(error).__name__}). "

@@ -1,4 +1,4 @@
-"""ResNet backbones with their batch normalisation folded away."""
+"""ResNet backbones (He et al., 2016)."""
 
 import math
 from collections.abc import Iterator
@@ -7,64 +7,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from detops import ops
 from detops.arguments import choice, flag, integer
-from detops.layers.base import OpLayer, require_tensorflow_backend, serializable
+from detops.layers.base import serializable
+from detops.models.folded import RESIDUAL_SCALE, FoldedBackbone, FoldedConv, margins
+from detops.models.sublayers import dtype_policy
 
 BLOCKS_PER_STAGE = {10: (1, 1, 1, 1), 18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
-
-# Without normalisation, random weights train only if each block starts near the identity.
-RESIDUAL_SCALE = 0.25
-# Offsets that learn as fast as the features throw the taps about.
-OFFSET_SCALE = 0.1
-
-
-class FoldedConv(OpLayer):
-    """A convolution and a batch normalisation with fixed statistics, at the cost of the first.
-
-    The normalisation's `scale` is multiplied into the kernel on each call, and not once for good:
-    the kernel keeps the magnitude that it was trained at, which one learning rate suits throughout.
-    Padding is the same on both sides, as in PyTorch; "same" would shift a strided map.
-    """
-
-    def __init__(
-        self,
-        channels: int,
-        filters: int,
-        size: int,
-        stride: int = 1,
-        *,
-        scale: float = 1.0,
-        initializer: str = "he_normal",
-        deformable: bool = False,
-    ) -> None:
-        super().__init__(autocast=True)
-        self.size, self.stride = size, stride
-        self.kernel = self.add_weight((size, size, channels, filters), initializer, name="kernel")
-        self.bias = self.add_weight((filters,), "zeros", name="bias")
-        self.scale = self.add_weight(
-            (filters,), keras.initializers.Constant(scale), trainable=False, name="scale"
-        )
-        self.offsets = None
-        if deformable:
-            self.offsets = FoldedConv(
-                channels, 2 * size**2, size, stride, scale=OFFSET_SCALE, initializer="zeros"
-            )
-        self.built = True
-
-    def call(self, features: tf.Tensor) -> tf.Tensor:
-        kernel, margin = self.kernel * self.scale, self.size // 2
-        if self.offsets is not None:
-            outputs = ops.deform_conv2d(
-                features, self.offsets(features), kernel, strides=self.stride, padding=margin
-            )
-        elif self.stride == 1:
-            outputs = tf.nn.conv2d(features, kernel, 1, "SAME")
-        else:
-            outputs = tf.nn.conv2d(features, kernel, self.stride, _margins(margin))
-        return tf.nn.bias_add(outputs, self.bias)
 
 
 class Block(keras.layers.Layer):
@@ -99,7 +47,7 @@ class Block(keras.layers.Layer):
 
 
 @serializable
-class ResNet(keras.Model):
+class ResNet(FoldedBackbone):
     """A ResNet that returns its feature maps, with random weights until others are loaded.
 
     It keeps no batch statistics, so it trains the same on any number of devices.
@@ -137,46 +85,26 @@ class ResNet(keras.Model):
         deformable: bool = False,
         **kwargs: Any,
     ) -> None:
-        require_tensorflow_backend(self)
-        super().__init__(**kwargs)
+        super().__init__(stages, frozen_stages, **kwargs)
         self.depth = choice("depth", integer("depth", depth), BLOCKS_PER_STAGE)
-        self.stages = choice("stages", integer("stages", stages), (2, 3, 4))
         self.width = integer("width", width, minimum=1)
-        self.frozen_stages = choice(
-            "frozen_stages", integer("frozen_stages", frozen_stages), range(stages + 1)
-        )
         self.deformable = flag("deformable", deformable)
 
-        self.stem = FoldedConv(3, width, 7, 2)
-        self.stem.trainable = frozen_stages == 0
-        self.blocks: list[Block] = []
-        for stage, index in self._positions():
-            block = Block(
-                self.blocks[-1].filters if self.blocks else width,
-                width * 2 ** (stage - 1),
-                2 if stage > 1 and index == 0 else 1,
-                bottleneck=depth == 50,
-                deformable=deformable and stage == stages,
-            )
-            block.trainable = stage > frozen_stages
-            self.blocks.append(block)
-        self.built = True
-
-    def call(self, images: tf.Tensor) -> list[tf.Tensor]:
-        images = tf.nn.bias_add(
-            tf.cast(images, self.compute_dtype), [-255 * x for x in IMAGENET_MEAN]
-        )
-        images *= [1 / (255 * x) for x in IMAGENET_STD]
-        # XLA's max pool takes no explicit padding. After a ReLU, zeros change no maximum.
-        features = tf.pad(tf.nn.relu(self.stem(images)), _margins(1))
-        features = tf.nn.max_pool2d(features, 3, 2, "VALID")
-        maps = {}
-        for (stage, _), block in zip(self._positions(), self.blocks, strict=True):
-            maps[stage] = features = block(features)
-        return list(maps.values())[1:]
+        with dtype_policy(self.dtype_policy):
+            self.stem = FoldedConv(3, width, 7, 2)
+            self.blocks: list[Block] = []
+            for stage, index in self._positions():
+                block = Block(
+                    self.blocks[-1].filters if self.blocks else width,
+                    width * 2 ** (stage - 1),
+                    2 if stage > 1 and index == 0 else 1,
+                    bottleneck=depth == 50,
+                    deformable=deformable and stage == stages,
+                )
+                self.blocks.append(block)
+        self._finish()
 
     def named_convs(self) -> Iterator[tuple[str, str, FoldedConv]]:
-        """Yields each convolution after the names that timm gives to it and its normalisation."""
         yield "conv1", "bn1", self.stem
         for (stage, index), block in zip(self._positions(), self.blocks, strict=True):
             prefix = f"layer{stage}.{index}"
@@ -185,15 +113,14 @@ class ResNet(keras.Model):
             if block.shortcut is not None:
                 yield f"{prefix}.downsample.0", f"{prefix}.downsample.1", block.shortcut
 
-    def get_config(self) -> dict[str, Any]:
-        options = {name: getattr(self, name) for name in self.OPTIONS}
-        return {"name": self.name, "trainable": self.trainable, **options}
+    def _after_stem(self, features: tf.Tensor) -> tf.Tensor:
+        # XLA's max pool takes no explicit padding. After a ReLU, zeros change no maximum.
+        return tf.nn.max_pool2d(tf.pad(tf.nn.relu(features), margins(1)), 3, 2, "VALID")
+
+    def _stage_of_each_block(self) -> list[int]:
+        return [stage for stage, _ in self._positions()]
 
     def _positions(self) -> list[tuple[int, int]]:
         """Lists each block's stage, from 1, and its index within the stage."""
         counts = BLOCKS_PER_STAGE[self.depth][: self.stages]
         return [(stage, index) for stage, count in enumerate(counts, 1) for index in range(count)]
-
-
-def _margins(margin: int) -> list[list[int]]:
-    return [[0, 0], [margin, margin], [margin, margin], [0, 0]]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import tensorflow as tf
 
@@ -10,11 +10,15 @@ from detops import layers
 from detops.arguments import flag, integer
 from detops.boxes.selection import is_usable
 from detops.layers.base import serializable
-from detops.losses import multibox_loss
 from detops.models.detector import Detector
+from detops.models.fitting import fit_max_detections
 from detops.models.heads import AnchorHead, Pyramid, conv, deltas_and_logits, predictor
+from detops.models.objective import region_losses
 from detops.models.proposal_network import RegionProposalNetwork
-from detops.ops import Targets
+from detops.models.sublayers import dtype_policy
+
+if TYPE_CHECKING:
+    from detops.data import Dataset
 
 # The coarsest stride that regions are pooled at, where the backbone offers a choice.
 POOLING_STRIDE = 16
@@ -32,7 +36,7 @@ class RFCN(Detector):
         class_names: As for `Detector`.
         deformable_pooling: False pools with `PSROIPooling`.
         grid_size: Bins along each side of a region.
-        num_proposals: Regions per image.
+        num_proposals: Regions per image, and so the most objects that can be found.
         hard_examples: How many regions per image are trained on: those of the highest loss.
         **options: As for `Detector`.
 
@@ -51,6 +55,7 @@ class RFCN(Detector):
         "num_proposals",
         "hard_examples",
     )
+    FIXED_OPTIONS = (*Detector.FIXED_OPTIONS, "deformable_pooling", "grid_size")
 
     def __init__(
         self,
@@ -67,23 +72,31 @@ class RFCN(Detector):
         self.grid_size = integer("grid_size", grid_size, minimum=1)
         self.num_proposals = integer("num_proposals", num_proposals, minimum=1)
         self.hard_examples = integer("hard_examples", hard_examples, minimum=1)
+        with dtype_policy(self.dtype_policy):
+            self._add_layers()
+        self._create_weights()
 
+    @classmethod
+    def for_dataset(cls, dataset: "Dataset", **options: Any) -> Self:
+        if (most := fit_max_detections(dataset)) > 100:  # Dense scenes need more regions.
+            options = {"num_proposals": 2 * most, "hard_examples": most, **options}
+        return super().for_dataset(dataset, **options)
+
+    def _add_layers(self) -> None:
         levels = list(self._levels)
         while not levels[0].anchor_sizes and max(levels[1].stride) <= POOLING_STRIDE:
             del levels[0]
         self.pyramid = Pyramid(len(levels), self.head_width)
         # Stored models hold the head's weights directly under the model, so it is an attribute too.
         self.proposer = AnchorHead(levels, num_classes=1)
-        self.proposal_network = RegionProposalNetwork(
-            self.proposer, self.image_size, self.num_proposals
-        )
+        self.proposal_network = RegionProposalNetwork(self.proposer, self.image_size)
 
         self.hidden = conv(self.head_width, 1, activation="relu")
-        self.score_maps = predictor((4 + 1 + len(self.class_names)) * grid_size**2, 1)
+        self.score_maps = predictor((4 + 1 + len(self.class_names)) * self.grid_size**2, 1)
         scale = 1 / math.sqrt(math.prod(levels[0].stride))
-        if deformable_pooling:
+        if self.deformable_pooling:
             self.pooling = layers.DeformablePSROIPooling(
-                grid_size,
+                self.grid_size,
                 spatial_scale=scale,
                 sampling_ratio=2,
                 offset_scale=OFFSET_SCALE,
@@ -91,26 +104,34 @@ class RFCN(Detector):
             )
         else:
             self.pooling = layers.PSROIPooling(
-                grid_size, spatial_scale=scale, data_format="channels_last"
+                self.grid_size, spatial_scale=scale, data_format="channels_last"
             )
         self.region_matcher = layers.MultiBoxTarget()
-        self._create_weights()
+
+    def _class_weights(self) -> dict[int, int]:
+        inner = {id(weight): self.grid_size**2 for weight in self.score_maps.weights}
+        if self.deformable_pooling:
+            inner[id(self.pooling.offset_kernel)] = 2 * self.grid_size**2
+        return inner
 
     def _candidates(self, maps: list[tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         maps = self.pyramid(maps)
         # Pooling rounds a region to pixels, so the deltas must start from the rounded one.
-        regions = tf.round(self.proposal_network(maps))
+        regions = tf.round(self.proposal_network(maps, count=self.num_proposals))
         return regions, *self._vote(maps[0], regions)
 
     def _detection_loss(self, maps: list[tf.Tensor], boxes: tf.Tensor, labels: tf.Tensor) -> Any:
         maps = self.pyramid(maps)
-        proposals, proposal_loss = self.proposal_network.proposals_and_loss(maps, boxes, labels)
+        proposals, proposal_loss = self.proposal_network.proposals_and_loss(
+            maps, boxes, labels, self.num_proposals
+        )
 
         # The true boxes give the second stage positives before the first can find any.
         regions = tf.round(tf.concat([proposals, boxes], axis=1))
         deltas, logits = self._vote(maps[0], regions)
-        targets = _only(self.region_matcher(regions, boxes, labels), is_usable(regions))
-        losses = multibox_loss(targets, deltas, logits, per_anchor=True)
+        matches = self.region_matcher(regions, boxes, labels).matches
+        losses = region_losses(regions, matches, deltas, logits, boxes, labels)
+        losses = tf.where(is_usable(regions), losses, 0.0)
         return proposal_loss + _sum_of_highest(losses, min(self.hard_examples, self.num_proposals))
 
     def _vote(self, features: tf.Tensor, regions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -120,13 +141,6 @@ class RFCN(Detector):
         return deltas_and_logits(tf.reduce_mean(tf.cast(bins, tf.float32), axis=[2, 3]))
 
 
-def _only(targets: Targets, counted: tf.Tensor) -> Targets:
-    weights = tf.cast(counted, targets.box_weights.dtype)
-    return targets._replace(
-        box_weights=targets.box_weights * weights, label_weights=targets.label_weights * weights
-    )
-
-
 def _sum_of_highest(losses: tf.Tensor, count: int) -> tf.Tensor:
     """Online hard-example mining: only each image's `count` highest losses get a gradient."""
-    return tf.reduce_sum(tf.math.top_k(losses, count).values)
+    return tf.reduce_sum(tf.math.top_k(losses, count).values, axis=1)

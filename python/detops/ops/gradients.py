@@ -71,7 +71,9 @@ def no_second_order(what: str) -> Callable[..., NoReturn]:
     def refuse(*_: Any) -> NoReturn:
         raise NotImplementedError(
             f"There is no second-order gradient through {what}. "
-            "Wrap them in tf.stop_gradient to differentiate the rest twice."
+            "Wrap them in tf.stop_gradient to differentiate the rest twice. Forward mode "
+            "(tf.autodiff.ForwardAccumulator) needs that gradient even where they are constant, "
+            "and so is not supported for this op: use a tf.GradientTape."
         )
 
     return refuse

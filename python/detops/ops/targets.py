@@ -91,6 +91,8 @@ def multibox_target(
     ratio = 0.0
     if negative_mining_ratio is not None:
         ratio = arguments.number("negative_mining_ratio", negative_mining_ratio)
+    if ratio <= 0:
+        refuse_mining_options(negative_mining_thresh, minimum_negative_samples)
     logits = _mining_logits(logits, ratio, dtype)
     working_type = arguments.real_type(logits.dtype)
 
@@ -110,6 +112,14 @@ def multibox_target(
         **dict(zip(_VARIANCE_ATTRS, arguments.variances(variances), strict=True)),
     )
     return Targets(*(tf.cast(x, dtype) if x.dtype.is_floating else x for x in outputs))
+
+
+def refuse_mining_options(negative_mining_thresh: float, minimum_negative_samples: int) -> None:
+    arguments.refuse_unused(
+        "without a `negative_mining_ratio`",
+        negative_mining_thresh=(negative_mining_thresh, 0.5),
+        minimum_negative_samples=(minimum_negative_samples, 0),
+    )
 
 
 def _mining_logits(logits: TensorLike | None, ratio: float, box_type: tf.DType) -> tf.Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -96,16 +97,20 @@ def MultiBoxTarget(
     )
     if label.shape[2] is not None and label.shape[2] < 5:
         raise ArgumentValueError(f"`label` needs 5 columns, but its shape is {label.shape}.")
+    # MXNet's models state all three, whether or not they mine.
+    mining: dict[str, Any] = {
+        "negative_mining_ratio": negative_mining_ratio,
+        "negative_mining_thresh": negative_mining_thresh,
+        "minimum_negative_samples": minimum_negative_samples,
+    }
     targets = ops.multibox_target(
         anchor[0],
         label[..., 1:5],
         label[..., 0],
         tf.transpose(cls_pred, [0, 2, 1]),
         overlap_threshold=overlap_threshold,
-        negative_mining_ratio=negative_mining_ratio if negative_mining_ratio > 0 else None,
-        negative_mining_thresh=negative_mining_thresh,
-        minimum_negative_samples=minimum_negative_samples,
         variances=variances,
+        **(mining if negative_mining_ratio > 0 else {}),
     )
     loc_mask = tf.repeat(tf.cast(targets.box_weights, label.dtype), 4, axis=1)
     loc_target = tf.reshape(tf.cast(targets.boxes, label.dtype), tf.shape(loc_mask))
