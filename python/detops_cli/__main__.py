@@ -4,10 +4,11 @@ import argparse
 import gc
 import importlib
 import io
-import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
+
+from detops_cli.startup import load_tensorflow
 
 COMMANDS = ("demo", "info", "inspect", "train", "evaluate", "detect", "refine", "export")
 
@@ -25,16 +26,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(name, help=summary, description=module.__doc__)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, check=getattr(module, "check", None))
     args = parser.parse_args(arguments)
 
     gc.set_threshold(100_000)  # TensorFlow and large datasets are many objects, and little garbage.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ["KERAS_BACKEND"] = "tensorflow"  # whatever the user's other programs take
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     fail = commands.choices[args.command].error
     try:
+        if args.check:
+            args.check(args)
+        load_tensorflow(for_training=args.command == "train")
         args.run(args)
     except ModuleNotFoundError as missing:
         fail(f'{missing}. The commands need the `train` extra: pip install ".[train]"')

@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+from detops_cli.options import add_tile_size
 from detops_cli.score_table import score_table
 
 
@@ -13,6 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", type=Path, help="a model.keras, or the run's folder")
     add("data", metavar="DATA", help="the dataset's folder, or an annotation file")
     add("--split", metavar="NAME", help="default: test, or else val, or else everything")
+    add("--include-trained", action="store_true", help="also score images that it learned from")
+    add_tile_size(add, "as the model learned")
     add("--json", action="store_true", help="print JSON")
 
 
@@ -20,6 +23,7 @@ def run(args: argparse.Namespace) -> None:
     from detops import training
     from detops.data.problems import printable
     from detops.data.reading import Reader
+    from detops.training.evaluation import unseen_by
     from detops.training.splitting import evaluation_split
 
     model = training.load_detector(args.model)
@@ -27,6 +31,11 @@ def run(args: argparse.Namespace) -> None:
     split = args.split or evaluation_split(reader)
     dataset = reader.read(split, model.class_names)
     dataset.require_pictures(quick=True)
+    if not (args.split or args.include_trained or unseen_by(model, dataset).samples):
+        raise ValueError(
+            f"the model learned from all {len(dataset.samples)} images, so their score would "
+            "flatter it. Give it others, or pass --include-trained"
+        )
     if not any((~(sample.crowd | sample.difficult)).any() for sample in dataset.samples):
         count = sum(dataset.class_counts().values())
         cause = f": all {count} are crowd or difficult boxes, which need not be found" * bool(count)
@@ -34,7 +43,16 @@ def run(args: argparse.Namespace) -> None:
             printable(f"{args.data} has no boxes to score in {split or 'any image'}{cause}")
         )
     print(f"{printable(split or 'all')}: {dataset.summary()}", file=sys.stderr)
-    scores = {**training.evaluate(model, dataset), "split": split}
+    predictor = training.Predictor(model, tile_size=args.tile_size)
+    scores = training.evaluate(predictor, dataset, include_trained=args.include_trained)
+    scores["split"] = split
+    if left_out := scores["left_out"]:
+        note = f"scoring {scores['images']} images, and not the {left_out} that it learned from"
+        print(note, file=sys.stderr)
+    if trained_on := scores["trained_on"]:
+        print(f"it learned from {trained_on} of these images, which flatters it", file=sys.stderr)
+    if not model.training_images and split is None:
+        print("this model does not know its training images, so all are scored", file=sys.stderr)
     if args.json:
         print(json.dumps(scores))
         return

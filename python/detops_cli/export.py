@@ -5,6 +5,7 @@ Each export takes the next version number under DIR, and prints its folder.
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
 
@@ -26,7 +27,11 @@ def run(args: argparse.Namespace) -> None:
     from detops import serving
     from detops.models.files import find_model, load_model
 
-    version = serving.export(load_model(find_model(args.model)), args.folder, ops=args.ops)
+    model = load_model(find_model(args.model))
+    version = serving.export(model, args.folder, ops=args.ops)
+    if (learned := getattr(model, "training_images", None)) and learned.tiled:
+        note = "this model learned from tiles of {1}x{0}, so send the server such tiles"
+        print(note.format(*learned.view_size), file=sys.stderr)
     library = str(serving.OP_LIBRARY) if args.ops == "native" else None
     facts = {"path": str(version), "ops": args.ops, "op_library": library}
     print(json.dumps(facts) if args.json else version)

@@ -24,10 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, with every problem")
 
 
-def run(args: argparse.Namespace) -> None:
+def check(args: argparse.Namespace) -> None:
     if args.draw and args.draw.exists() and not args.draw.is_dir():
         raise NotADirectoryError(f"--draw needs a folder, but {args.draw} is a file")
 
+
+def run(args: argparse.Namespace) -> None:
     from detops.data import read
     from detops.data.dataset import MOST_DECODED_QUICKLY
     from detops.data.overview import write_overview

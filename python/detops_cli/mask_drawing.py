@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from detops._files import replacing
 from detops_cli.refinement import Mask
 
 
@@ -20,7 +21,8 @@ def draw(path: Path, image: np.ndarray, *masks: Mask) -> None:
         tint = np.vstack([colours, [160] * 3])[mask.labels()]
         panels.append((image + tint) // 2)
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.hstack(panels).astype(np.uint8)).save(path)
+    with replacing(path) as draft:
+        Image.fromarray(np.hstack(panels).astype(np.uint8)).save(draft)
 
 
 def distinct_colours(labels: np.ndarray) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Pull a coarse mask onto an image's edges with a dense CRF.
 
-MASK is a palette or grey PNG with a label in each pixel, or a .npy file of probabilities,
-(height, width, labels), or (height, width) for one object. A probability of 0 rules its label out.
+MASK is a palette or grey PNG with a label in each pixel, a grey PNG of one object's
+probability, or a .npy file of probabilities: (height, width, labels), or (height, width) for one
+object. There, a probability of 0 rules its label out.
 """
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
 
@@ -26,9 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--confidence",
         metavar="P",
         type=float,
-        default=0.8,
-        help="how likely a pixel's label is right, against any one other (default: %(default)s)",
+        help="how likely a pixel's label is right, against any one other (default: 0.8)",
     )
+    add("--values", choices=("labels", "probabilities"), help="what a grey PNG holds")
+    add("--labels-axis", choices=("first", "last"), help="where an array has its labels")
+    add("--mask-frame", choices=("shown", "stored"), help="if the image has an EXIF rotation")
     add("--resize", action="store_true", help="stretch a mask of another size over the image")
     add(
         "--kernel",
@@ -51,9 +55,8 @@ def _kernel(text: str) -> dict[str, float]:
     return dict(zip(("weight", "spatial_std", "color_std"), numbers, strict=False))
 
 
-def _check(args: argparse.Namespace) -> None:
-    """Refuses what is wrong without reading a file, before TensorFlow loads."""
-    if not 0.5 < args.confidence < 1:
+def check(args: argparse.Namespace) -> None:
+    if args.confidence is not None and not 0.5 < args.confidence < 1:
         raise ValueError(f"--confidence must be above 0.5 and below 1, but it is {args.confidence}")
     taken = {args.image.resolve(): "IMAGE", args.mask.resolve(): "MASK"}
     for option, path, suffixes in (
@@ -69,15 +72,18 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    _check(args)
     import detops
-    from detops.data import load_picture
+    from detops.data.images import load_picture, read_header
     from detops_cli import mask_drawing, mask_files, refinement
 
     kernels = args.kernel and [detops.CRFKernel(**fields) for fields in args.kernel]
     image = load_picture(args.image)
-    mask = mask_files.read(args.mask, args.unknown, image.shape[:2], args.resize)
-    refined = refinement.refine(mask, image, kernels, args.iterations, args.confidence)
+    mask = mask_files.read(args, read_header(args.image))
+    if mask.confidence is None and mask.palette is None and args.values is None:
+        print("the mask's shades of grey are read as one object's probability", file=sys.stderr)
+    refined, kept = refinement.refine(mask, image, kernels, args.iterations)
+    if kept:
+        print(f"labels {kept} would all but vanish, so their pixels stay", file=sys.stderr)
     mask_files.write(args.out, refined)
     if args.draw:
         mask_drawing.draw(args.draw, image, mask, refined)
@@ -88,7 +94,7 @@ def run(args: argparse.Namespace) -> None:
         "labels": mask.names.tolist(),
         "pixels": after.size,
         "changed": int(((before != after) & (before >= 0)).sum()),
-        "filled": int((before < 0).sum()),
+        "filled": int(((before < 0) & (after >= 0)).sum()),
     }
     summary = (
         "Wrote {out}: of {pixels:,} pixels, {changed:,} changed and {filled:,} were filled in."

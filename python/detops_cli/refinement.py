@@ -9,6 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 import detops
+from detops.data.images import UPRIGHT
+
+# A label that the CRF leaves less than this part of its pixels was outvoted for being small.
+LEAST_LEFT = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,16 +22,22 @@ class Mask:
     Attributes:
         shares: `(height, width, n)`. A pixel's sum to 1, or to 0 if it is unknown.
         names: The `n` labels that the columns of `shares` stand for.
-        is_soft: Whether `shares` are probabilities; if not, they only mark each pixel's label.
+        confidence: That of each pixel's label, if `shares` only mark it. None for probabilities.
+        has_void: Whether the unknown pixels are to stay so.
         palette: A flat list of RGB colours by label; None for a grey image.
         transparency: That of the palette's entries, as Pillow gives it.
+        orientation: EXIF's, by which the file's contents were turned.
+        is_tagged: Whether the file itself states that.
     """
 
     shares: np.ndarray
     names: np.ndarray
-    is_soft: bool
-    palette: list[int] | None
+    confidence: float | None = None
+    has_void: bool = False
+    palette: list[int] | None = None
     transparency: Any = None
+    orientation: int = UPRIGHT
+    is_tagged: bool = False
 
     def labels(self) -> np.ndarray:
         """Returns each pixel's likeliest label, or -1 where it is unknown."""
@@ -35,22 +45,27 @@ class Mask:
 
 
 def refine(
-    mask: Mask,
-    image: np.ndarray,
-    kernels: Sequence[detops.CRFKernel] | None,
-    iterations: int,
-    confidence: float,
-) -> Mask:
-    """Returns probabilities, with no pixel unknown."""
+    mask: Mask, image: np.ndarray, kernels: Sequence[detops.CRFKernel] | None, iterations: int
+) -> tuple[Mask, list[int]]:
+    """Returns probabilities, and the labels that were left as they were so as not to vanish."""
     try:
-        shares = _with_guesses(mask.shares, image)
-        odds = confidence / (1 - confidence)
-        logits = tf.math.log(shares) if mask.is_soft else shares * math.log(odds)
+        shares, sure = _with_guesses(mask.shares, image), mask.confidence
+        logits = shares * math.log(sure / (1 - sure)) if sure else tf.math.log(shares)
         refined = detops.dense_crf(logits[None], image[None], kernels, iterations=iterations)
         probabilities = tf.nn.softmax(refined[0]).numpy()
     except (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError) as error:
         raise ValueError(f"the CRF cannot run: {error.message}") from None
-    return dataclasses.replace(mask, shares=probabilities, is_soft=True)
+
+    known, before = mask.shares.any(-1), mask.shares.argmax(-1)
+    stayed = known & (probabilities.argmax(-1) == before)
+    had, left = (np.bincount(before[x], minlength=len(mask.names)) for x in (known, stayed))
+    vanishing = left < LEAST_LEFT * had
+    restored = known & vanishing[before]
+    probabilities[restored] = tf.nn.softmax(np.asarray(logits)[restored])
+    if mask.has_void:
+        probabilities[~known] = 0
+    result = dataclasses.replace(mask, shares=probabilities, confidence=None)
+    return result, mask.names[vanishing].tolist()
 
 
 def _with_guesses(shares: np.ndarray, image: np.ndarray) -> np.ndarray:

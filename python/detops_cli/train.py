@@ -6,14 +6,29 @@ and every worker in TF_CONFIG if that is set.
 
 import argparse
 import functools
-import math
-import re
-import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-FLIPS = ("horizontal", "both", "none")
+from detops_cli.options import add_tile_size, at_least, rate, size
+
+# Each choice's horizontal and vertical flip.
+FLIPS = {
+    "auto": (None, False),
+    "horizontal": (True, False),
+    "both": (True, True),
+    "none": (False, False),
+}
+PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
+BACKBONES = ("resnet18", "resnet50", "mobilenetv3")
+IN_THE_RECIPE = (
+    "epochs",
+    "batch_size",
+    "learning_rate",
+    "seed",
+    "patience",
+    "precision",
+    "tile_size",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,92 +38,66 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="DIR", type=Path, required=True, help="the run's folder")
     add("--split", metavar="NAME", help="what to train on (default: train, or everything)")
     add("--val-split", metavar="NAME", help="what to report mAP on (default: val, or a tenth)")
-    add("--overwrite", action="store_true", help="replace an earlier run in DIR")
+    add("--overwrite", action="store_true", help="start again, and replace the run in DIR")
 
     add = parser.add_argument_group("training").add_argument
-    add(
-        "--epochs", metavar="N", type=_at_least(1), help="default: 12 to 100, by the dataset's size"
-    )
-    add("--batch-size", metavar="N", type=_at_least(1), help="over all devices (default: 4)")
-    add("--learning-rate", metavar="RATE", type=_rate, help="default: 0.001")
-    add("--flip", choices=FLIPS, default=FLIPS[0], help="how to mirror (default: %(default)s)")
-    add("--seed", metavar="N", type=_at_least(0), help="default: 0")
+    add("--epochs", metavar="N", type=at_least(1), help="default: 12 to 100, by the dataset's size")
+    add("--patience", metavar="N", type=at_least(1), help="stop after N epochs with no better mAP")
+    add("--batch-size", metavar="N", type=at_least(1), help="over all devices (default: 4)")
+    add("--learning-rate", metavar="RATE", type=rate, help="default: 0.001")
+    add("--precision", choices=PRECISIONS, help="default: float32")
+    add("--flip", choices=FLIPS, default="auto", help="default: horizontal, unless classes mirror")
+    add("--seed", metavar="N", type=at_least(0), help="default: 0")
+    add_tile_size(add, "tiles if the objects would shrink too far")
 
     add = parser.add_argument_group("model").add_argument
-    add("--image-size", metavar="WxH", type=_size, help="default: fitted to the dataset")
-    add(
-        "--backbone", choices=("resnet18", "resnet50"), default="resnet18", help="default: resnet18"
-    )
+    add("--image-size", metavar="WxH", type=size, help="default: fitted to the dataset")
+    add("--backbone", choices=BACKBONES, help="default: resnet18")
     add(
         "--weights",
         metavar="SOURCE",
         default="imagenet",
-        help="the backbone's: imagenet (default), random, or a folder with a model.safetensors",
+        help="imagenet (default), random, a folder with a model.safetensors, "
+        "or a run or .keras file to fine-tune",
     )
     add("--deformable-conv", action="store_true", help="in the backbone's last stage")
     add("--plain-pooling", action="store_true", help="R-FCN without deformable pooling")
 
 
-def _at_least(least: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"needs an integer from {least}, but it is {text!r}")
-        return int(text)
-
-    return parse
-
-
-def _rate(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"needs a positive number, but it is {text!r}")
-
-
-def _size(text: str) -> tuple[int, int]:
-    """Returns (height, width)."""
-    found = re.fullmatch(r"(\d+)(?:x(\d+))?", text)
-    if not found or not all(32 <= int(side) <= 4096 for side in found.groups(found[1])):
-        raise argparse.ArgumentTypeError(
-            f"needs a side or WIDTHxHEIGHT, from 32 to 4096, but it is {text!r}"
-        )
-    return int(found[2] or found[1]), int(found[1])
-
-
-def run(args: argparse.Namespace) -> None:
+def check(args: argparse.Namespace) -> None:
     if args.plain_pooling and args.model != "rfcn":
         raise ValueError(f"--plain-pooling is for --model rfcn, but the model is {args.model}")
 
+
+def run(args: argparse.Namespace) -> None:
     from detops import models, training
     from detops.data import Augmentation
     from detops.models.files import MODEL
     from detops.training.folder import RunFolder
+    from detops.training.progress import ProgressBar, to_stderr
 
     RunFolder(args.out, args.overwrite).check()
-    given = {
-        name: getattr(args, name) for name in ("epochs", "batch_size", "learning_rate", "seed")
-    }
     recipe = training.Recipe(
-        **{name: value for name, value in given.items() if value is not None},
-        augmentation=Augmentation(args.flip != "none", vertical_flip=args.flip == "both"),
+        **_given({name: getattr(args, name) for name in IN_THE_RECIPE}),
+        augmentation=Augmentation(*FLIPS[args.flip]),
     )
-    pooling: dict[str, Any] = {"deformable_pooling": False} if args.plain_pooling else {}
+    options = {
+        "image_size": args.image_size,
+        "backbone": args.backbone,
+        "deformable_convolution": args.deformable_conv or None,
+        "deformable_pooling": False if args.plain_pooling else None,
+    }
     make_model = functools.partial(
         (models.SSD if args.model == "ssd" else models.RFCN).for_dataset,
-        image_size=args.image_size,
-        backbone=args.backbone,
         weights=None if args.weights == "random" else args.weights,
-        deformable_convolution=args.deformable_conv,
-        **pooling,
+        **_given(options),
     )
 
     # The summaries wait until training starts, so that a mistake is the only line.
     lines: list[str] = []
 
     def report(line: str) -> None:
-        print(*lines, line, sep="\n", file=sys.stderr, flush=True)
+        to_stderr("\n".join([*lines, line]))
         lines.clear()
 
     dataset, validation = training.read_for_training(
@@ -120,7 +109,12 @@ def run(args: argparse.Namespace) -> None:
         args.out,
         recipe,
         validation=validation,
+        callbacks=[ProgressBar()],
         overwrite=args.overwrite,
         report=report,
     )
     print(args.out / MODEL)
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

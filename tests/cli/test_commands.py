@@ -1,7 +1,7 @@
 import contextlib
-import io
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,10 +10,14 @@ import keras
 import numpy as np
 import pytest
 from PIL import Image
+from tensorflow.python.util import _pywrap_util_port
 
 from detops import training
-from detops.models import SSD
+from detops.data.fingerprints import split_fingerprints
+from detops.training.checkpoint import Checkpoint
 from detops_cli.__main__ import main
+from detops_cli.startup import load_tensorflow
+from tests.data.writers import image, write
 from tests.models import tiny
 
 QUICK = "--model ssd --weights random --image-size 48x32 --epochs 3 --batch-size 4".split()  # noqa: SIM905
@@ -27,6 +31,8 @@ def detops(*arguments):
 def training_process(data, out, **variables):
     # The workers talk over loopback, never through a proxy.
     inherited = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    # This process's oneDNN setting, since it decides the last bits.
+    inherited["TF_ENABLE_ONEDNN_OPTS"] = str(int(_pywrap_util_port.IsMklEnabled()))
     with subprocess.Popen(
         [sys.executable, "-m", "detops_cli", "train", data, "--out", out, *QUICK],
         env={**inherited, "CUDA_VISIBLE_DEVICES": "", **variables},
@@ -79,13 +85,10 @@ def test_two_workers_resume_a_run_and_match_one_device(
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("detops.training.run._Run._validates_after", lambda _, e: e > 1)
-    monkeypatch.setattr("detops.training.run.evaluate", interrupt)
+    monkeypatch.setattr("detops.training.progress.ProgressBar.on_epoch_end", interrupt)
     assert main(["train", str(shapes_folder), "--out", str(tmp_path / "0"), *QUICK]) == 130
     expected = weights_in(trained)
-    with np.load(tmp_path / "0/checkpoint.npz") as checkpoint:
-        saved = tiny.flat(checkpoint[name] for name in checkpoint if name != "notes")
-    start = saved[: len(expected)]  # The optimizer's values follow the model's.
+    start = tiny.flat(Checkpoint.load(tmp_path / "0/checkpoint.npz").best.values())
 
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{free.getsockname()[1]}" for free in (a, b)]}
@@ -104,46 +107,46 @@ def test_two_workers_resume_a_run_and_match_one_device(
     assert difference < 1e-3 * np.linalg.norm(expected - start)
 
 
-@pytest.fixture(scope="module")
-def fixed(tmp_path_factory):
-    """A model that finds a star in the middle of every image: its one anchor."""
-    backbone = keras.layers.AveragePooling2D((32, 64))
-    model = SSD(["circle", "star"], image_size=(32, 64), anchor_sizes=[(16, 16)], backbone=backbone)
-    head = model.head.convs[0]
-    head.set_weights([np.zeros(head.kernel.shape), np.array([0, 0, 0, 0, 0, -9, 7])])
-    path = tmp_path_factory.mktemp("fixed") / "model.keras"
-    model.save(path)
-    return path
+def test_evaluate_leaves_out_what_the_model_learned_from(trained, shapes_folder, tmp_path, capsys):
+    def scored(*options):
+        detops("evaluate", trained, tmp_path, "--json", *options)
+        output = capsys.readouterr()
+        scores = json.loads(output.out)
+        return scores["images"], scores["trained_on"], output.err.splitlines()[-1]
+
+    for number, file in enumerate(sorted(shapes_folder.glob("*/*.jpg"))):
+        shutil.copy(file, tmp_path / f"{number:02}.jpg")
+        (tmp_path / f"{number:02}.txt").write_text("0 0.5 0.5 0.3 0.3")
+    (tmp_path / "classes.txt").write_text("circle\nstar\ntriangle")
+    assert scored() == (3, 0, "scoring 3 images, and not the 9 that it learned from")
+    assert scored("--include-trained")[:2] == (12, 9)
+    for file in [*tmp_path.glob("09.*"), *tmp_path.glob("1?.*")]:
+        file.unlink()
+    with pytest.raises(SystemExit, match="2"):
+        scored()
+    assert "learned from all 9 images" in capsys.readouterr().err
 
 
-def test_detect_answers_in_the_upright_images_pixels(fixed, tmp_path, capsys):
-    (tmp_path / "other").mkdir()
-    plain, turned = tmp_path / "a.png", tmp_path / "other/a.jpg"
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.new("L", (200, 80)).save(plain)
-    Image.new("RGB", (200, 80)).save(turned, exif=exif)
-
-    detops("detect", fixed, plain, turned, "--json", "--draw", tmp_path / "drawn")
-    first, second = json.loads(capsys.readouterr().out)
-    star = {"name": "star", "label": 1, "score": pytest.approx(0.916, abs=1e-3)}
-    assert first["detections"] == [{**star, "box": [75, 20, 125, 60]}]
-    assert second["detections"] == [{**star, "box": [30, 50, 50, 150]}]
-    assert Image.open(tmp_path / "drawn/a-detections.jpg").getpixel((100, 60))[2] > 100
-    assert Image.open(tmp_path / "drawn/a-detections-2.jpg").size == (80, 200)
-
-    detops("detect", fixed, plain)
-    assert capsys.readouterr().out == f"{plain}\tstar\t0.916\t75.0\t20.0\t125.0\t60.0\n"
-    detops("detect", fixed, plain, "--threshold", 0.95)
-    assert capsys.readouterr() == ("", f"{plain}: nothing scores 0.95; the best is 0.92\n")
+def test_a_run_is_fine_tuned_on_other_classes(trained, tmp_path):
+    data = write(tmp_path / "data", {"a.png": image(), "a.txt": "0 .5 .5 .4 .4"})
+    write(data, {"classes.txt": "star\ncomet"})
+    options = ["--model", "ssd", "--epochs", 1, "--learning-rate", 1e-9, "--weights", trained]
+    detops("train", data, "--out", tmp_path / "run", *options)
+    source, tuned = map(training.load_detector, (trained, tmp_path / "run"))
+    assert tuned.class_names == ("star", "comet")
+    np.testing.assert_allclose(
+        *(tiny.flat(model.backbone.get_weights()) for model in (source, tuned)), atol=1e-6
+    )
+    assert len(split_fingerprints(tuned.training_images.fingerprints)) == 9 + 1
 
 
-def test_detect_prints_any_name_on_any_terminal(fixed, tmp_path, monkeypatch):
-    Image.new("L", (20, 8)).save(tmp_path / "猫.png")
-    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
-    detops("detect", fixed, tmp_path / "猫.png")
-    terminal.seek(0)
-    assert "\\u732b.png\tstar" in terminal.read()
+@pytest.mark.parametrize(("given", "used"), [({}, "1"), ({"TF_ENABLE_ONEDNN_OPTS": "0"}, "0")])
+def test_train_turns_onednn_on_unless_the_user_chose(given, used, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"TF_CPP_MIN_LOG_LEVEL": "3", **given})
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    monkeypatch.delitem(sys.modules, "tensorflow")
+    load_tensorflow(for_training=True)
+    assert os.environ["TF_ENABLE_ONEDNN_OPTS"] == used
 
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch, capsys):
@@ -164,7 +167,9 @@ def test_evaluate_matches_classes_by_name(fixed, tmp_path, capsys):
     assert [scores[name] for name in ("map", "map50", "map75")] == pytest.approx([0.5] * 3)
     assert scores["classes"]["star"]["map"] == pytest.approx(1)
     detops("evaluate", fixed, tmp_path)
-    assert capsys.readouterr().out.splitlines()[-1].split() == ["mean", "2", *["0.500"] * 3]
+    *_, star, mean = map(str.split, capsys.readouterr().out.splitlines())
+    assert star == ["star", "1", *["1.000"] * 5, "0.458"]
+    assert mean == ["mean", "2", *["0.500"] * 3]
 
 
 @pytest.mark.parametrize(
@@ -180,15 +185,20 @@ def test_evaluate_matches_classes_by_name(fixed, tmp_path, capsys):
         ("train {data} --model ssd --out {new} --plain-pooling", "--model rfcn"),
         ("train {data} --model ssd --out {new} --weights {here}", "model.safetensors"),
         ("train {data} --model ssd --out {new} --weights {text}", "cannot be read"),
+        ("train {data} --model rfcn --out {new} --weights {trained}", "holds SSD"),
+        ("train {data} --model ssd --out {new} --weights {trained} --backbone resnet50", "decides"),
+        ("train {data} --model ssd --out {new} --tile-size 4", "--tile-size"),
         ("evaluate {here} {data}", "no model at"),
         ("evaluate {text} {data}", "not a .keras"),
         ("evaluate {here}/other.keras {data}", "holds a Sequential"),
         ("evaluate {fixed} {data} --split dev", "no split 'dev'"),
-        ("detect {fixed} {here}/none.jpg", "none.jpg is missing"),
+        ("detect {fixed} {here}/none.jpg", "none.jpg: the image is missing"),
         ("detect {fixed} {text}", "cannot be decoded"),
         ("detect {fixed} {text} --threshold 2", "--threshold"),
         ("detect {fixed} {text} --draw {text}", "--draw"),
-        ("demo --out {here}", "would overwrite"),
+        ("detect {fixed} {text} --coco {text}", "--coco"),
+        ("detect {fixed} {here}", "no images in"),
+        ("demo --out {here}", "would be overwritten"),
         ("demo --out {text}", "is a file"),
     ],
 )

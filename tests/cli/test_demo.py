@@ -18,7 +18,7 @@ from detops_cli.__main__ import main
 def short_demo(monkeypatch):
     monkeypatch.setattr(demo_steps, "IMAGES", {"train": 8, "val": 1, "test": 2})
     monkeypatch.setattr(demo_steps, "RECIPE", dataclasses.replace(demo_steps.RECIPE, epochs=1))
-    monkeypatch.setattr(demo_steps, "LEAST_SCORE_DRAWN", 0.01)
+    monkeypatch.setattr(training.Found, "above", lambda found, _: found.take(found.labels >= 0))
     monkeypatch.delitem(demo_steps.DETECTORS, "rfcn")
     # The demo itself loads and calls the export, so export's own trial is left out.
     monkeypatch.setattr("detops.serving.exporting._answered_requests", lambda *_: {})
@@ -43,6 +43,22 @@ def test_the_exported_ssd_finds_what_the_trained_one_does(short_demo, tmp_path, 
         for box, label in zip(want.boxes[:10], want.labels[:10], strict=True):
             assert np.abs(got.boxes[got.labels == label] - box).max(axis=1).min() < 0.01
         assert len(want.boxes) >= 10
+
+    served = tmp_path / "ssd/serving/1/saved_model.pb"
+    written = served.stat().st_mtime_ns
+    with mock.patch.object(demo_steps.detops, "export", return_value=served.parent):
+        assert main(["demo", "--out", str(tmp_path)]) == 0
+    assert served.stat().st_mtime_ns == written
+
+    for name in ("data/annotations/instances_val.json", "ssd/model.keras", "data/mine.jpg"):
+        file = tmp_path / name
+        before = file.read_bytes() if file.exists() else b""
+        file.write_text("mine")
+        with pytest.raises(SystemExit, match="2"):
+            main(["demo", "--out", str(tmp_path)])
+        assert f"{name} would be overwritten" in capsys.readouterr().err
+        assert file.read_text() == "mine"
+        file.write_bytes(before)
 
 
 def test_its_rfcn_is_deformable(shapes):

@@ -101,4 +101,4 @@ def test_the_chart_counts_classes_and_sizes(root):
 def test_a_dataset_without_boxes_or_images_can_be_drawn(tmp_path):
     write(tmp_path, {"a.xml": voc()})
     assert main(["inspect", str(tmp_path), "--draw", str(tmp_path / "drawn")]) == 0
-    assert len(list((tmp_path / "drawn").iterdir())) == 2
+    assert len(list((tmp_path / "drawn").glob("detops-*"))) == 2

@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
+from PIL import Image, ImageFilter, ImageOps
 
 import detops
 from detops_cli import mask_files
@@ -92,6 +92,63 @@ def test_arrays_give_the_probabilities_of_dense_crf(array):
     assert_close(got, tf.nn.softmax(want[0]), 1e-5)
 
 
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.pad(BOTH[::2, ::2], [(0, 0), (0, 0), (0, 14)]).transpose(2, 0, 1),
+        np.pad(BOTH[::2, ::2], [(0, 0), (0, 0), (0, 58)]),
+        tf.image.resize(BOTH, (32, 32)).numpy().transpose(2, 0, 1),
+    ],
+    ids=["16_labels_first", "60_labels_last", "square"],
+)
+def test_the_axis_of_the_labels_is_found_in_a_smaller_array(array):
+    np.save("mask.npy", array)
+    assert_labels(refine("--resize", mask="mask.npy"), TRUTH)
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_a_mask_is_turned_with_its_photo(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(PHOTO).save("photo.png", exif=exif)
+    # A quarter turn shows in the mask's shape.
+    stored, shown = (["--mask-frame", x] if orientation < 5 else [] for x in ("stored", "shown"))
+    assert_labels(refine(*stored), 255 * TRUTH)
+    if stored:
+        with pytest.raises(SystemExit, match="2"):
+            refine()
+
+    Image.fromarray(COARSE).save("mask.png", exif=exif)
+    assert_labels(tagged := refine(), 255 * TRUTH)
+    ImageOps.exif_transpose(Image.open("mask.png")).save("mask.png")
+    assert_labels(refine(*shown), ImageOps.exif_transpose(tagged))
+
+
+def test_a_void_border_and_a_small_class_stay(capsys):
+    labels = np.uint8(COARSE)
+    labels[:, :2], labels[44:47, 58:61] = 255, 2
+    Image.fromarray(labels).save("mask.png")
+    assert_labels(refine(), np.where(labels > 1, labels, TRUTH))
+    assert "labels [2] would all but vanish" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("source", ["jpeg", "blur"])
+def test_shades_of_grey_are_probabilities(source, capsys):
+    Image.fromarray(np.uint8(255 * np.roll(COARSE, 1))).save("lossy.jpg", quality=75)
+    blurred = Image.fromarray(np.uint8(255 * COARSE)).filter(ImageFilter.GaussianBlur(3))
+    (Image.open("lossy.jpg") if source == "jpeg" else blurred).save("mask.png")
+    assert_labels(refine(), 255 * TRUTH)
+    assert "probability" in capsys.readouterr().err
+    assert len(np.unique(refine("--values", "labels"))) > 2
+
+
+@pytest.mark.parametrize("step", [1, 5])
+def test_many_grey_labels_are_not_probabilities(step):
+    labels = np.uint8(step * (ROWS // 8 * 8 + COLS // 8))
+    Image.fromarray(labels).save("mask.png")
+    assert_labels(refine("--iterations", "0"), labels)
+
+
 def test_draws_before_beside_after():
     np.save("mask.npy", BOTH)
     assert_labels(refine("--draw", "drawn.png", mask="mask.npy"), TRUTH)
@@ -118,6 +175,8 @@ def test_draws_before_beside_after():
         ("photo.png negative.npy --unknown -1", "no pixel has a label"),
         ("photo.png many.npy", "3,072 pixels times 3072 labels.*limit"),
         ("photo.png small.npy --resize --unknown 1", "--unknown 1"),
+        ("photo.png small.npy --resize --confidence 0.9", "--confidence 0.9 is for labels"),
+        ("photo.png either.npy --resize", r"\(9, 12, 16\).*--labels-axis"),
         ("photo.png mask.png --confidence 1", "--confidence.*1.0"),
         ("photo.png mask.png --iterations -1", "iterations.*-1"),
         ("photo.png mask.png --kernel 3", "--kernel.*'3'"),
@@ -133,6 +192,7 @@ def test_a_mistake_gets_one_line_and_writes_nothing(
 ):
     arrays = {
         "small": BOTH[::8, ::8],
+        "either": np.ones((9, 12, 16)),
         "logits": np.log(BOTH),
         "nan": BOTH * np.nan,
         "batch": BOTH[None],

@@ -1,10 +1,13 @@
 """Random changes to an image that its boxes follow."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
+
+from detops.data.dataset import Dataset
+from detops.data.mirroring import mirrored_classes
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -14,7 +17,8 @@ class Augmentation:
     """How much training images vary. A zero turns a change off.
 
     Attributes:
-        horizontal_flip: Mirror half of the images left to right.
+        horizontal_flip: Mirror half of the images left to right. None does so unless two of the
+            dataset's classes mirror each other.
         vertical_flip: Mirror half of them top to bottom; for images with no natural up.
         zoom: Objects grow or shrink by a factor of up to `1 + zoom`.
         shift: The view moves by up to this part of the image, beyond what the zoom leaves free.
@@ -24,7 +28,7 @@ class Augmentation:
         saturation: Likewise their distance from grey.
     """
 
-    horizontal_flip: bool = True
+    horizontal_flip: bool | None = None
     vertical_flip: bool = False
     zoom: float = 0.25
     shift: float = 0.05
@@ -38,6 +42,12 @@ class Augmentation:
             if not 0 <= (value := getattr(self, name)) <= 1:
                 raise ValueError(f"Augmentation: `{name}` must be from 0 to 1, but is {value!r}")
 
+    def for_dataset(self, dataset: Dataset) -> "Augmentation":
+        """Decides `horizontal_flip` if it is None."""
+        if self.horizontal_flip is not None:
+            return self
+        return replace(self, horizontal_flip=mirrored_classes(dataset) is None)
+
     def choose_view(self, pixels: np.ndarray, random: np.random.Generator) -> "View":
         """Draws a zoom, a shift and the flips."""
         size = np.array(pixels.shape[1::-1])
@@ -45,7 +55,7 @@ class Augmentation:
         view = np.maximum(np.rint(size * scale), 1).astype(int)
         corner = (size - view) * random.random(2) + size * self.shift * random.uniform(-1, 1, 2)
         corner = np.rint(corner).astype(int).clip(1 - view, size - 1)
-        flips = (random.random(2) < 0.5) & [self.horizontal_flip, self.vertical_flip]
+        flips = (random.random(2) < 0.5) & [bool(self.horizontal_flip), self.vertical_flip]
         return View(size, corner, view, flips, self.min_visible)
 
     def recolor(self, pixels: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -73,7 +83,7 @@ class View:
         return cls(size, 0 * size, size, np.zeros(2, bool))
 
     def of_pixels(self, pixels: np.ndarray) -> np.ndarray:
-        return self._flipped(_cut(pixels, self.corner, self.size))
+        return self._flipped(cut_window(pixels, self.corner, self.size))
 
     def of_boxes(self, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The boxes that stay in view, and a mask of which those are. All are in fractions."""
@@ -95,7 +105,7 @@ class View:
         return array[:: -1 if self.flips[1] else 1, :: -1 if self.flips[0] else 1]
 
 
-def _cut(pixels: np.ndarray, corner: np.ndarray, size: np.ndarray) -> np.ndarray:
+def cut_window(pixels: np.ndarray, corner: np.ndarray, size: np.ndarray) -> np.ndarray:
     """The window of `size` at `corner`, both (x, y), with the mean colour outside the image."""
     (left, top), (width, height) = corner, size
     inside = pixels[max(top, 0) : top + height, max(left, 0) : left + width]

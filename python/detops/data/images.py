@@ -105,6 +105,12 @@ def upright(image: Image.Image, orientation: int) -> Image.Image:
     return ImageOps.exif_transpose(image)
 
 
+def has_more_frames(path: Path) -> bool:
+    """Whether it is an animation or has several pages. A photo's previews do not count."""
+    with _opened(path) as image:
+        return image.format != "MPO" and getattr(image, "is_animated", False)
+
+
 def ends_whole(path: Path) -> bool:
     """Whether a file ends as a JPEG or a PNG does, and so was not cut short."""
     try:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 from PIL import Image, ImageDraw
 
-from detops._files import replacing
+from detops._files import OwnFiles
 from detops.data.dataset import Dataset, Sample
 from detops.data.drawing import class_color, draw_boxes, font_of_size, legible
 from detops.data.images import load_picture
@@ -24,10 +24,10 @@ _CELL, _CAPTION, _MARGIN = 320, 18, 4  # in pixels
 
 def write_overview(dataset: Dataset, folder: Path) -> list[Path]:
     """Returns the files that it wrote."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with replacing(folder / CONTACT_SHEET) as draft:
+    files = OwnFiles(folder)
+    with files.writing(CONTACT_SHEET) as draft:
         contact_sheet(dataset).save(draft, quality=90)
-    with replacing(folder / CHART) as draft:
+    with files.writing(CHART) as draft:
         chart(dataset).savefig(draft, dpi=110)
     return [folder / CONTACT_SHEET, folder / CHART]
 

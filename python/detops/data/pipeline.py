@@ -61,6 +61,7 @@ def batches(
         sample.require_masks()
     height, width = map(int, image_size)
     augmentation = Augmentation() if augment is True else augment
+    augmentation = augmentation and augmentation.for_dataset(dataset)
     most = max(len(sample.crowd) - int(np.count_nonzero(sample.crowd)) for sample in samples) or 1
 
     def plan() -> np.ndarray:

@@ -37,7 +37,7 @@ def parse(folder: Folder, files: list[Path]) -> Annotations:
     settings_files = SettingsFiles(folder, follow_any=files[0].suffix.lower() != ".txt")
     labels = _label_files(folder)
     settings_of = settings_files.choose(list(labels))
-    files_of = defaultdict(list)
+    files_of: dict[Settings, list[Path]] = defaultdict(list)
     for home, settings in settings_of.items():
         files_of[settings] += labels[home]
     records = [x for settings, own in files_of.items() for x in _records(folder, own, settings)]

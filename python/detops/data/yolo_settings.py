@@ -101,7 +101,8 @@ class SettingsFiles:
         """Those that list any of the labels, and of those at most one in each folder."""
         by_folder: dict[Path, dict[Settings, list[Path]]] = {}
         for one in self.read.values():
-            if listed := one.places and [home for home in homes if self._lists(one, home)]:
+            listed = [home for home in homes if self._lists(one, home)] if one.places else []
+            if listed:
                 own = self._names_around(listed[0])
                 stray = one.is_moved and not listed[0].is_relative_to(one.file.parent)
                 if not (stray and own and one.class_names not in ({}, own.class_names)):

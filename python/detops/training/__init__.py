@@ -3,15 +3,18 @@
 Needs the `train` extra.
 """
 
+from detops.training.callbacks import MeanAveragePrecision
 from detops.training.drawing import draw
 from detops.training.evaluation import evaluate
-from detops.training.prediction import Found, Predictor, load_detector
+from detops.training.found import Found
+from detops.training.prediction import Predictor, load_detector
 from detops.training.recipe import Recipe
 from detops.training.run import train
 from detops.training.splitting import read_for_training
 
 __all__ = [
     "Found",
+    "MeanAveragePrecision",
     "Predictor",
     "Recipe",
     "draw",

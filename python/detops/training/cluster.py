@@ -1,6 +1,7 @@
 """The devices and workers that a run is spread over."""
 
 import functools
+import json
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,12 +24,12 @@ def default_strategy() -> tf.distribute.Strategy:
 
 
 def is_chief(strategy: tf.distribute.Strategy) -> bool:
-    return bool(strategy.extended.should_checkpoint) if _has_workers(strategy) else True
+    return bool(strategy.extended.should_checkpoint) if has_workers(strategy) else True
 
 
 def from_chief(strategy: tf.distribute.Strategy, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Returns the chief's `arrays` on every worker, once all have asked, so they need no disk."""
-    if not _has_workers(strategy):
+    if not has_workers(strategy):
         return list(arrays)
 
     def contribute(values: list[tf.Tensor]) -> Any:
@@ -47,6 +48,15 @@ def from_chief(strategy: tf.distribute.Strategy, arrays: Sequence[np.ndarray]) -
         strategy.experimental_local_results(value)[0].numpy().astype(array.dtype)
         for value, array in zip(shared, arrays, strict=True)
     ]
+
+
+def json_from_chief(strategy: tf.distribute.Strategy, value: Any) -> Any:
+    """As `from_chief`, for a value that JSON can hold."""
+    if not has_workers(strategy):
+        return value
+    data = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    (length,) = from_chief(strategy, [np.array(len(data))])
+    return json.loads(from_chief(strategy, [np.resize(data, length)])[0].tobytes())
 
 
 def spread(
@@ -70,5 +80,5 @@ def spread(
     return tf.function(run, input_signature=[batch_spec], autograph=False)
 
 
-def _has_workers(strategy: tf.distribute.Strategy) -> bool:
+def has_workers(strategy: tf.distribute.Strategy) -> bool:
     return isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)

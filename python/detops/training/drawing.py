@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from detops.data.drawing import draw_boxes
-from detops.training.prediction import Found
+from detops.training.found import Found
 
 
 def draw(pixels: np.ndarray, found: Found, class_names: Sequence[str]) -> Image.Image:

@@ -1,29 +1,24 @@
-"""A run's folder: a checkpoint while it lasts, then the model and its history."""
+"""A run's folder: a checkpoint while it lasts, then the models and what tells how they do."""
 
 import contextlib
 import fcntl
 import json
 import os
-import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from detops._files import replacing
-from detops.models import Detector
+from detops._files import OwnFiles
 from detops.models.files import CHECKPOINT, MODEL
+from detops.training.checkpoint import Checkpoint
 
-HISTORY = "history.json"
+BEST, HISTORY, LOGS = "best.keras", "history.json", "logs"
+CURVES, PRECISION_RECALL = "curves.png", "precision-recall.png"
+CONFUSION, PREDICTIONS = "confusion.png", "predictions.jpg"
+# In the order of writing. The model comes last, since it marks a run as finished.
+RESULTS = (HISTORY, CURVES, PRECISION_RECALL, CONFUSION, PREDICTIONS, BEST, MODEL)
+
+_HISTORY_KEYS = {"settings", "epochs"}
 START_AGAIN = "choose another folder, or pass --overwrite to start again"
-
-
-class Checkpoint(NamedTuple):
-    """All that a run needs to go on: the model's and optimizer's values, and the epochs so far."""
-
-    values: Sequence[np.ndarray]
-    history: list[dict[str, float]]
 
 
 class RunFolder:
@@ -34,10 +29,16 @@ class RunFolder:
 
     def check(self) -> None:
         """Refuses a folder that a run must not write to."""
-        if self.path.exists() and not self.path.is_dir():
-            raise NotADirectoryError(f"{self.path} is a file, but a run needs a folder.")
-        if (self.path / MODEL).exists() and not self.overwrite:
+        for folder in (self.path, self.path / LOGS):
+            if folder.exists() and not folder.is_dir():
+                raise NotADirectoryError(f"{folder} is a file, but a run needs a folder there.")
+        finished = (self.path / MODEL).exists() and not (self.path / CHECKPOINT).exists()
+        if finished and not self.overwrite:
             raise FileExistsError(f"{self.path / MODEL} is a finished model; {START_AGAIN}.")
+        own, replaced = OwnFiles(self.path), self._replaced()
+        for name in RESULTS:
+            if name not in replaced:
+                own.require_free(name)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -54,51 +55,38 @@ class RunFolder:
             except OSError:
                 pass  # Some network file systems have no locks.
             self.check()
+            for name in self._replaced():
+                OwnFiles(self.path).adopt(name)
             yield
         finally:
             os.close(descriptor)
 
-    def load_checkpoint(self, settings: dict[str, Any]) -> Checkpoint | None:
-        """Returns where a run with these settings stopped, or None to start from the beginning."""
+    def load_checkpoint(self) -> Checkpoint | None:
+        """Returns where a run stopped, or None to start from the beginning."""
         if not (self.path / CHECKPOINT).exists():
             return None
-        try:
-            return self._read_checkpoint(json.loads(_to_json(settings)))
-        except ValueError:
-            if self.overwrite:
-                return None
-            raise
+        checkpoint = Checkpoint.load(self.path / CHECKPOINT)  # It refuses a file that is not ours.
+        return None if self.overwrite else checkpoint
 
-    def save_checkpoint(self, settings: dict[str, Any], checkpoint: Checkpoint) -> None:
-        notes = _to_json({"settings": settings, "history": checkpoint.history})
-        with replacing(self.path / CHECKPOINT) as draft:
-            np.savez(draft, *checkpoint.values, notes=notes)
+    def save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        checkpoint.save(self.path / CHECKPOINT)
 
-    def finish(self, model: Detector, settings: dict[str, Any], history: Sequence[Any]) -> None:
-        with replacing(self.path / HISTORY) as draft:
-            draft.write_text(_to_json({"settings": settings, "epochs": history}, indent=1))
-        with replacing(self.path / MODEL) as draft:
-            model.save(draft)
+    def finish(self, writers: Mapping[str, Callable[[Path], object]]) -> None:
+        """Writes the results, and removes those of an earlier run that this one has not."""
+        own = OwnFiles(self.path)
+        for name in RESULTS:
+            if name in writers:
+                with own.writing(name) as draft:
+                    writers[name](draft)
+            elif own.is_free(name):
+                (self.path / name).unlink(missing_ok=True)
         (self.path / CHECKPOINT).unlink(missing_ok=True)
 
-    def _read_checkpoint(self, settings: dict[str, Any]) -> Checkpoint:
-        path = self.path / CHECKPOINT
-        try:
-            with np.load(path) as file:
-                notes = json.loads(file["notes"].item())
-                values = [file[f"arr_{index}"] for index in range(len(file.files) - 1)]
-            earlier, history = notes["settings"], notes["history"]
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise ValueError(f"{path} is not a readable checkpoint; {START_AGAIN}.") from error
-        for name, value in settings.items():
-            if earlier.get(name) != value:
-                raise ValueError(
-                    f"{self.path} holds an unfinished run with {name} = {earlier.get(name)}, not "
-                    f"{value}. Repeat its settings to resume it, {START_AGAIN}."
-                )
-        return Checkpoint(values, history)
-
-
-def _to_json(value: Any, indent: int | None = None) -> str:
-    """Settings may hold NumPy's numbers, as those from a search over them do."""
-    return json.dumps(value, indent=indent, default=lambda number: number.item())
+    def _replaced(self) -> list[str]:
+        """What `overwrite` asks for: the model, and a history that is a run's."""
+        if not self.overwrite:
+            return []
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            if {*json.loads((self.path / HISTORY).read_bytes())} == _HISTORY_KEYS:
+                return [MODEL, HISTORY]
+        return [MODEL]

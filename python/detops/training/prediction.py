@@ -1,59 +1,137 @@
 """A saved detector, run on images of any size."""
 
+import functools
 import itertools
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from detops._images import resize_image
+from detops.arguments import IntPair, int_pair
+from detops.boxes import Detections
 from detops.data import load_picture
+from detops.data.augmentation import View
+from detops.data.tiles import OVERLAP, TileSize, check_tile_size, tiles_of
 from detops.models import Detector
 from detops.models.files import find_model, load_model
+from detops.models.other_backbones import input_size
+from detops.training import seams
+from detops.training.found import Found
 
 BATCH_SIZE = 8
+# An image is searched in tiles too if it has this many times the pixels of any that was learned.
+FAR_LARGER = 3
+MOST_OVERLAP = 0.5
+
+Image = np.ndarray | str | os.PathLike[str]
 
 
-class Found(NamedTuple):
-    """One image's detections, best first: `(n, 4)` boxes in its pixels, scores and labels."""
-
-    boxes: np.ndarray
-    scores: np.ndarray
-    labels: np.ndarray
-
-    def above(self, threshold: float) -> "Found":
-        return Found(*(column[self.scores >= threshold] for column in self))
+class _Input(NamedTuple):
+    pixels: tf.Tensor
+    view: View
+    views: int  # of its image
 
 
 class Predictor:
-    """Runs a detector on images as they are, and scales the boxes back."""
+    """Runs a detector on images as they are, and scales the boxes back.
 
-    def __init__(self, model: Detector) -> None:
+    Args:
+        model: An `SSD`, an `RFCN`, or any Keras model from RGB images of 0 to 255 to `Detections`.
+        image_size: `(height, width)` to stretch images to, for a model whose input has no fixed
+            size. None gives it each image as it is.
+        tile_size: Search each image in tiles of this `(height, width)`, or with False never. None
+            follows the model: in tiles if it learned from tiles, and both whole and in tiles if
+            the image is far larger than those that it learned from.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        *,
+        image_size: IntPair | None = None,
+        tile_size: TileSize = None,
+    ) -> None:
         self.model = model
-        images = tf.TensorSpec([None, *model.image_size, 3])
-        self._detect = tf.function(model.detect, input_signature=[images], autograph=False)
+        fixed = model.image_size if isinstance(model, Detector) else input_size(model)
+        self.image_size = fixed if image_size is None else int_pair("image_size", image_size)
+        if fixed not in (None, self.image_size):
+            raise ValueError(f"`image_size` is {image_size}, but the model takes {fixed}.")
+        self.tile_size = check_tile_size(tile_size)
+        self._traced = functools.lru_cache(1)(self._trace)
 
-    def __call__(self, images: Iterable[np.ndarray | str | os.PathLike[str]]) -> Iterator[Found]:
+    def __call__(self, images: Iterable[Image]) -> Iterator[Found]:
         """Yields the detections in each image: a file, or an RGB array from 0 to 255."""
         if isinstance(images, str | os.PathLike):
             raise TypeError(f"`images` must be a list, but it is one path: {images}.")
-        prepared = map(self._prepare, images)
-        while batch := list(itertools.islice(prepared, BATCH_SIZE)):
-            resized, scales = zip(*batch, strict=True)
-            found = {name: rows.numpy() for name, rows in self._detect(tf.stack(resized)).items()}
-            for row, (scale, count) in enumerate(zip(scales, found["counts"], strict=True)):
-                boxes, scores, labels = (found[name][row, :count] for name in Found._fields)
-                yield Found(boxes * scale, scores, labels)
+        inputs = itertools.chain.from_iterable(map(self._inputs, images))
+        parts = []
+        while batch := list(itertools.islice(inputs, BATCH_SIZE if self.image_size else 1)):
+            detections = self.detect_batch(tf.stack([one.pixels for one in batch]))
+            for (pixels, view, views), found in zip(batch, detections, strict=True):
+                parts.append((view, _in_image(found, tuple(pixels.shape[:2]), view)))
+                if len(parts) == views:
+                    yield parts[0][1] if views == 1 else self._merge(parts)
+                    parts = []
 
-    def _prepare(self, image: np.ndarray | str | os.PathLike[str]) -> tuple[tf.Tensor, np.ndarray]:
+    def detect_batch(self, images: tf.Tensor) -> list[Found]:
+        """Takes a batch at the model's own size."""
+        # A trace holds the limits that the model had at the time.
+        limits = tuple(repr(getattr(self.model, x)) for x in getattr(self.model, "OPTIONS", ()))
+        outputs = self._traced(limits)(tf.cast(images, tf.float32))
+        if isinstance(outputs, Mapping) and outputs.keys() >= set(Detections._fields):
+            outputs = [outputs[name] for name in Detections._fields]
+        if not isinstance(outputs, tuple | list) or len(outputs) != len(Detections._fields):
+            shapes = keras.tree.map_structure(lambda x: str(x.shape), outputs)
+            raise ValueError(f"The model must return `Detections`, but it returns {shapes}.")
+        *columns, counts = (output.numpy() for output in outputs)
+        return [Found(*(x[row, :count] for x in columns)) for row, count in enumerate(counts)]
+
+    def _trace(self, _limits: object) -> Callable[[tf.Tensor], Any]:
+        images = tf.TensorSpec([None, *(self.image_size or (None, None)), 3])
+        return tf.function(lambda x: self.model(x), [images], autograph=False)
+
+    def _inputs(self, image: Image) -> Iterator[_Input]:
         pixels = load_picture(image) if isinstance(image, str | os.PathLike) else image
         if len(pixels.shape) != 3 or pixels.shape[2] != 3 or 0 in pixels.shape:
             raise ValueError(f"An image must be (height, width, 3), but it is {pixels.shape}.")
-        scale_y, scale_x = np.divide(pixels.shape[:2], self.model.image_size)
-        return resize_image(pixels, self.model.image_size), np.tile([scale_x, scale_y], 2)
+        views = self._views(pixels := np.asarray(pixels))
+        for view in views:
+            part = view.of_pixels(pixels)
+            yield _Input(resize_image(part, self.image_size or part.shape[:2]), view, len(views))
+
+    def _views(self, pixels: np.ndarray) -> list[View]:
+        (height, width, _), whole = pixels.shape, [View.whole(pixels)]
+        learned = getattr(self.model, "training_images", None)
+        from_tiles, tile_size = learned and learned.tiled, self.tile_size
+        is_far_larger = learned and height * width > FAR_LARGER * learned.largest_area
+        if tile_size is None and learned and (from_tiles or is_far_larger):
+            tile_size = learned.view_size
+        if not tile_size:
+            return whole
+        return tiles_of((height, width), tile_size, self._overlap()) + ([] if from_tiles else whole)
+
+    def _overlap(self) -> float:
+        """Enough for the largest anchor to lie whole in some tile."""
+        if not isinstance(self.model, Detector):
+            return MOST_OVERLAP
+        largest = np.divide(self.model.anchor_sizes, self.model.image_size).max()
+        return float(np.clip(1.2 * largest, OVERLAP, MOST_OVERLAP))
+
+    def _merge(self, parts: list[tuple[View, Found]]) -> Found:
+        return seams.merge(parts, self._overlap(), getattr(self.model, "iou_threshold", 0.5))
+
+
+def _in_image(found: Found, size: tuple[int, int], view: View) -> Found:
+    boxes = found.boxes * np.tile(view.size / size[::-1], 2) + np.tile(view.corner, 2)
+    if (view.size <= view.image_size).all():
+        return found._replace(boxes=boxes)
+    boxes = np.minimum(boxes, np.tile(view.image_size, 2))
+    return found._replace(boxes=boxes).take((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
 
 
 def load_detector(path: str | os.PathLike[str]) -> Detector:

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 
 import keras
 
-from detops.arguments import integer, number
+from detops.arguments import choice, integer, number
 from detops.data import Augmentation
+from detops.data.tiles import TileSize, check_tile_size
 
 # Fine-tuning needs about this many images shown, however few of them are different.
 IMAGES_TO_SHOW = 3500
 FEWEST_EPOCHS, MOST_EPOCHS = 12, 100
 WARM_UP_SHARE, LONGEST_WARM_UP = 0.06, 500
+PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Recipe:
         learning_rate: The rate at the end of the warm-up.
         augmentation: How the images vary, or None.
         seed: Decides the initial weights, the order of the images and their augmentation.
+        patience: Stop once the validation mAP has not risen for so many epochs.
+        precision: `"float32"`, `"mixed_float16"` or `"mixed_bfloat16"`. None takes Keras's policy.
+        tile_size: Learn from tiles of this `(height, width)`, or with False from whole images.
+            None takes tiles if the objects would otherwise shrink too far.
     """
 
     epochs: int | None = None
@@ -31,6 +37,9 @@ class Recipe:
     learning_rate: float = 1e-3
     augmentation: Augmentation | None = field(default_factory=Augmentation)
     seed: int = 0
+    patience: int | None = None
+    precision: str | None = None
+    tile_size: TileSize = None
 
     def __post_init__(self) -> None:
         if self.epochs is not None:
@@ -43,6 +52,11 @@ class Recipe:
                 f"`augmentation` must be an Augmentation or None, but it is {self.augmentation!r}."
             )
         integer("seed", self.seed, minimum=0)
+        if self.patience is not None:
+            integer("patience", self.patience, minimum=1)
+        if self.precision is not None:
+            choice("precision", self.precision, PRECISIONS)
+        check_tile_size(self.tile_size)
 
     def epochs_for(self, images: int) -> int:
         enough = math.ceil(IMAGES_TO_SHOW / images)

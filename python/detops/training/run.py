@@ -1,30 +1,36 @@
 """A training run, from a dataset to a saved detector."""
 
 import contextlib
-import dataclasses
-import hashlib
 import math
 import os
+import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from tqdm import tqdm
 
 from detops.data import Dataset, batches
 from detops.data.pipeline import failure_in
+from detops.data.problems import printable
 from detops.models import Detector
-from detops.training import cluster
-from detops.training.evaluation import check_classes, evaluate
-from detops.training.folder import Checkpoint, RunFolder
+from detops.training import cluster, identity, results
+from detops.training.checkpoint import Checkpoint
+from detops.training.evaluation import means
+from detops.training.folder import BEST, LOGS, START_AGAIN, RunFolder
 from detops.training.prediction import Predictor
+from detops.training.preparation import Plan, prepare
 from detops.training.progress import to_stderr
 from detops.training.recipe import Recipe
+from detops.training.results import Outcome
+from detops.training.tensorboard import Logs
+from detops.training.variables import named_variables
 
 SECONDS_BETWEEN_CHECKPOINTS = 120
-VALIDATIONS = 4
 
 
 def train(
@@ -34,6 +40,7 @@ def train(
     recipe: Recipe | None = None,
     *,
     validation: Dataset | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
     overwrite: bool = False,
     strategy: tf.distribute.Strategy | None = None,
     report: Callable[[str], None] = to_stderr,
@@ -41,177 +48,238 @@ def train(
     """Trains a detector and saves it as `out/model.keras`. Called again, it resumes.
 
     Args:
-        make_model: Makes the untrained model from `dataset`, such as `SSD.for_dataset`. It is
-            called in the strategy's scope, after Keras's random seed has been set.
+        make_model: Makes the untrained model from `dataset` or its tiles, as `SSD.for_dataset`
+            does. It is called in the strategy's scope, after Keras's random seed has been set.
         dataset: The images to learn from.
         out: The run's folder. Of several workers, only the chief uses it.
         recipe: The settings; None takes the defaults.
-        validation: Images to report mAP on, four times in the run. They never affect the model.
-        overwrite: Replace a finished model, or an unfinished run with other settings.
+        validation: Images to score after each epoch, but for any that are also in `dataset`.
+            They choose `best.keras` and the classes' thresholds.
+        callbacks: As for `fit`. Their logs have `loss`, and after an epoch `val_map`, `val_map50`
+            and `val_map75`. Of several workers, only the chief calls them.
+        overwrite: Start again, and replace the folder's finished or unfinished run.
         strategy: None takes the workers in `TF_CONFIG` if it is set, or else all GPUs.
         report: Receives each line of progress.
 
     Returns:
-        The trained model, outside any strategy and not compiled.
+        The last epoch's model, outside any strategy and not compiled.
     """
-    folder = RunFolder(out, overwrite)
+    folder, recipe = RunFolder(out, overwrite), recipe or Recipe()
     folder.check()
     if not dataset.samples:
         raise ValueError("`dataset` has no images to train on.")
     for images in filter(None, (dataset, validation)):
         images.require_pictures(quick=True)
 
-    run = _Run(make_model, dataset, recipe or Recipe(), strategy or cluster.default_strategy())
-    for images in filter(None, (dataset, validation)):
-        check_classes(run.model, images)
-    with folder.claimed() if run.chief else contextlib.nullcontext():
-        try:
-            return run.complete(folder, validation, report)
-        except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
-            raise ConnectionError(
-                f"A worker was lost; start all again to resume. ({error.message.splitlines()[0]})"
-            ) from error
+    strategy = strategy or cluster.default_strategy()
+    chief = cluster.is_chief(strategy)
+    try:
+        with tempfile.TemporaryDirectory(prefix="detops-") as scratch:
+            earlier = folder.load_checkpoint() if chief else None
+            in_format_1 = earlier.settings if earlier and earlier.format == 1 else None
+            if settings := cluster.json_from_chief(strategy, in_format_1):
+                recipe = identity.with_earlier_defaults(recipe, settings)
+            plan = prepare(make_model, dataset, validation, recipe, strategy, Path(scratch))
+            with folder.claimed() if chief else contextlib.nullcontext():
+                run = _Run(plan, strategy, folder, callbacks if chief else (), report)
+                run.resume(earlier)
+                return run.complete()
+    except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
+        raise ConnectionError(
+            f"A worker was lost; start all again to resume. ({error.message.splitlines()[0]})"
+        ) from error
 
 
 class _Run:
     def __init__(
         self,
-        make_model: Callable[[Dataset], Detector],
-        dataset: Dataset,
-        recipe: Recipe,
+        plan: Plan,
         strategy: tf.distribute.Strategy,
+        folder: RunFolder,
+        callbacks: Sequence[keras.callbacks.Callback],
+        report: Callable[[str], None],
     ) -> None:
-        self.dataset, self.recipe, self.strategy = dataset, recipe, strategy
-        self.chief = cluster.is_chief(strategy)
-        self.epochs = recipe.epochs_for(len(dataset.samples))
-        self.steps_per_epoch = math.ceil(len(dataset.samples) / recipe.batch_size)
-        self.history: list[dict[str, float]] = []
-
-        keras.utils.set_random_seed(recipe.seed % 2**32)
+        self.plan, self.strategy, self.folder, self.report = plan, strategy, folder, report
+        self.model, self.chief = plan.model, cluster.is_chief(strategy)
         with strategy.scope():
-            self.model = make_model(dataset)
-            optimizer = recipe.optimizer(self.epochs * self.steps_per_epoch)
+            optimizer = plan.recipe.optimizer(plan.epochs * plan.steps_per_epoch)
             self.model.compile(optimizer, jit_compile=False)
             self.model.optimizer.build(self.model.trainable_weights)
-        self.variables = [*self.model.weights, *self.model.optimizer.variables]
-        self.settings = self._settings()
-        self.predictor = Predictor(self.model)
+        self.variables = named_variables(self.model)
+        name_of = {id(variable): name for name, variable in self.variables.items()}
+        self.weight_names = [name_of[id(weight)] for weight in self.model.weights]
+        self.state = Checkpoint(identity.settings_of(plan), list(plan.fingerprints))
         self.step = cluster.spread(strategy, self.model.train_step, self._batches(0).element_spec)
-
-    def complete(
-        self, folder: RunFolder, validation: Dataset | None, report: Callable[[str], None]
-    ) -> Detector:
-        height, width = self.model.image_size
-        report(
-            f"training {type(self.model).__name__} on {len(self.dataset.samples)} images at "
-            f"{width}x{height}: {self.epochs} epochs of {self.steps_per_epoch} steps"
+        self.predictor = Predictor(plan.copy)
+        self.latest: Outcome | None = None
+        self.callbacks = keras.callbacks.CallbackList(
+            list(callbacks),
+            model=self.model,
+            epochs=plan.epochs,
+            steps=plan.steps_per_epoch,
+            verbose=0,
         )
-        first_epoch, steps_done = divmod(self._resume(folder), self.steps_per_epoch)
-        if first_epoch or steps_done:
-            report(f"resuming after {first_epoch} epochs and {steps_done} steps")
 
-        for epoch in range(first_epoch + 1, self.epochs + 1):
-            started = time.monotonic()
-            entry = {"epoch": epoch, "loss": self._train_epoch(epoch, steps_done, folder, report)}
-            steps_done, seconds = 0, time.monotonic() - started
-            line = f"epoch {epoch}/{self.epochs}  loss {entry['loss']:.3f}  {seconds:.0f} s"
-            if validation is not None and self.chief and self._validates_after(epoch):
-                scores = evaluate(self.predictor, validation)
-                if scores["map"] is not None:
-                    entry |= {"val_map50": scores["map50"], "val_map": scores["map"]}
-                    line += "  validation mAP@0.5 {map50:.3f}  mAP {map:.3f}".format(**scores)
-            self.history.append(entry)
-            self._save(folder)
-            report(line)
+    def resume(self, earlier: Checkpoint | None) -> None:
+        """Takes up a checkpoint if there is one, and gives every worker the chief's state."""
+        state, values = self.state, self._values()
+        if earlier:
+            if other := identity.difference(earlier, state, self.plan.originals):
+                raise ValueError(
+                    printable(f"{self.folder.path} holds an unfinished run with {other}. ")
+                    + f"Repeat its settings to resume it, {START_AGAIN}."
+                )
+            state.steps, state.history, state.best = earlier.steps, earlier.history, earlier.best
+            values |= earlier.values if earlier.format > 1 else self._by_name(earlier.values)
+            if earlier.format == 1:
+                state.steps = int(values["optimizer/iteration"])
+        shared = cluster.from_chief(self.strategy, [values[name] for name in self.variables])
+        for variable, value in zip(self.variables.values(), shared, strict=True):
+            variable.assign(value)
+        progress = cluster.json_from_chief(self.strategy, (state.steps, state.history))
+        state.steps, state.history = progress
 
-        # A copy leaves the optimizer and the strategy behind.
-        trained = type(self.model).from_config(self.model.get_config())
-        trained.set_weights(self.model.get_weights())
+    def complete(self) -> Detector:
+        plan, state = self.plan, self.state
+        height, width = self.model.image_size
+        self.report(
+            f"training {type(self.model).__name__} on {len(plan.dataset.samples)} images at "
+            f"{width}x{height}: {plan.epochs} epochs of {plan.steps_per_epoch} steps"
+        )
+        for note in plan.notes:
+            self.report(note)
+        if state.steps:
+            done = divmod(state.steps, plan.steps_per_epoch)
+            self.report("resuming after {} epochs and {} steps".format(*done))
+
+        logs = Logs(self.folder.path / LOGS, resumed=state.steps > 0)
+        self.model.stop_training = False
+        self.callbacks.on_train_begin()
+        while len(state.history) < plan.epochs and not self._should_stop():
+            self._run_epoch(len(state.history) + 1, logs)
+        self.callbacks.on_train_end(_figures(state.history[-1]) if state.history else {})
+
+        plan.copy.set_weights(self.model.get_weights())
         if self.chief:
-            folder.finish(trained, self.settings, self.history)
+            self._finish()
         # A worker that left now would take the others down.
         cluster.from_chief(self.strategy, [np.zeros(1)])
-        return trained
+        return plan.copy
 
-    def _train_epoch(
-        self, epoch: int, steps_done: int, folder: RunFolder, report: Callable[[str], None]
-    ) -> float:
-        """Returns the mean loss."""
+    def _run_epoch(self, epoch: int, logs: Logs) -> None:
+        plan, state = self.plan, self.state
+        started, steps = time.monotonic(), state.steps
+        self.callbacks.on_epoch_begin(epoch - 1)
+        figures = {"loss": self._train_steps(epoch)}
+        line = f"epoch {epoch}/{plan.epochs}  loss {figures['loss']:.3f}"
+        if plan.validation and self.chief:
+            self.latest = Outcome.of(self.model.get_weights(), self.predictor, plan.validation)
+            scores = means(self.latest.curves.values())
+            figures |= {f"val_{name}": score or 0.0 for name, score in scores.items()}
+            line += "  validation mAP@0.5 {val_map50:.3f}  mAP {val_map:.3f}".format(**figures)
+        state.steps = epoch * plan.steps_per_epoch  # even if a callback ended the epoch early
+        state.history.append({"epoch": epoch, **figures})
+        if self.latest and self._best_epoch() == epoch:
+            state.best = dict(zip(self.weight_names, self.latest.weights, strict=True))
+        self._save()
+        if self.chief:
+            logs.write(epoch, figures)
+        seconds = time.monotonic() - started
+        steps_left = plan.epochs * plan.steps_per_epoch - state.steps
+        left = tqdm.format_interval(steps_left * seconds / max(state.steps - steps, 1))
+        self.report(f"{line}  {seconds:.0f} s, {left} left")
+        self.callbacks.on_epoch_end(epoch - 1, figures)
+
+    def _train_steps(self, epoch: int) -> float:
+        """Takes the steps that are left of an epoch, and returns their mean loss."""
+        plan, state = self.plan, self.state
         self.model.reset_metrics()
-        saved = time.monotonic()
-        remaining = self._each(self._batches(epoch).skip(steps_done), folder)
-        for step, batch in enumerate(remaining, steps_done + 1):
+        saved, done = time.monotonic(), state.steps - (epoch - 1) * plan.steps_per_epoch
+        for step, batch in enumerate(self._each(self._batches(epoch).skip(done)), done + 1):
+            self.callbacks.on_train_batch_begin(step - 1)
             loss = float(self.step(batch))
             if not math.isfinite(loss):
                 raise ValueError(
                     f"The loss became {loss} in epoch {epoch}. Start again with a learning rate "
-                    f"below {self.recipe.learning_rate}."
+                    f"below {plan.recipe.learning_rate}."
                 )
+            state.steps += 1
+            self.callbacks.on_train_batch_end(step - 1, {"loss": loss})
+            if self.model.stop_training and not cluster.has_workers(self.strategy):
+                break
             overdue = time.monotonic() - saved >= SECONDS_BETWEEN_CHECKPOINTS
-            if overdue and step < self.steps_per_epoch:
-                self._save(folder)
+            if overdue and step < plan.steps_per_epoch:
+                self._save()
                 saved = time.monotonic()
-                place = f"epoch {epoch}/{self.epochs}  step {step}/{self.steps_per_epoch}"
-                report(f"{place}  loss {loss:.3f}")
+                place = f"epoch {epoch}/{plan.epochs}  step {step}/{plan.steps_per_epoch}"
+                self.report(f"{place}  loss {loss:.3f}")
         return loss
 
-    def _each(self, batches: tf.data.Dataset, folder: RunFolder) -> Iterator[Any]:
+    def _should_stop(self) -> bool:
+        patience, best = self.plan.recipe.patience, self._best_epoch()
+        stalled = bool(patience and best and len(self.state.history) - best >= patience)
+        if stalled:
+            self.report(f"stopping, as the validation mAP has not risen since epoch {best}")
+        return cluster.json_from_chief(self.strategy, stalled or self.model.stop_training)
+
+    def _best_epoch(self) -> int:
+        """The first with the highest validation mAP, or 0."""
+        # Format 1 has no `val_map75`, and kept no weights for its scores.
+        scored = [entry for entry in self.state.history if "val_map75" in entry]
+        return int(max(scored, key=lambda entry: entry["val_map"])["epoch"]) if scored else 0
+
+    def _finish(self) -> None:
+        images = results.judged_images(self.plan)
+
+        def outcome(weights: list[np.ndarray]) -> Outcome:
+            if self.latest and all(map(np.array_equal, weights, self.latest.weights)):
+                return self.latest
+            return Outcome.of(weights, self.predictor, images)
+
+        last, best = outcome(self.model.get_weights()), None
+        if self.state.best:
+            best = outcome([self.state.best[name] for name in self.weight_names])
+        self.folder.finish(results.writers(self.plan, self.state, last, best))
+        if best:
+            self.report(f"the best epoch was {self._best_epoch()}: {self.folder.path / BEST}")
+
+    def _each(self, batches: tf.data.Dataset) -> Iterator[Any]:
         """If a batch cannot be made, this saves the run and raises a ValueError of one line."""
         try:
             yield from batches
             return
         except tf.errors.OpError as error:
             message = failure_in(error)
-        self._save(folder)
-        raise ValueError(f"{message}. Mend it, and run the same command to resume.")
+        for index, sample in enumerate(self.plan.originals.samples):
+            if message.startswith(printable(f"{sample.path}: ")):
+                self.state.images[index] = ""  # The mended file will differ.
+        self._save()
+        raise ValueError(f"{message}. Mend it, and run again without --overwrite to resume.")
 
     def _batches(self, epoch: int) -> tf.data.Dataset:
+        recipe = self.plan.recipe
         return batches(
-            self.dataset,
+            self.plan.dataset,
             self.model.image_size,
-            self.recipe.batch_size,
-            augment=self.recipe.augmentation or False,
+            recipe.batch_size,
+            augment=recipe.augmentation or False,
             shuffle=True,
-            seed=int(np.random.SeedSequence([self.recipe.seed, epoch]).generate_state(1)[0]),
+            seed=int(np.random.SeedSequence([recipe.seed, epoch]).generate_state(1)[0]),
         )
 
-    def _validates_after(self, epoch: int) -> bool:
-        return epoch * VALIDATIONS // self.epochs > (epoch - 1) * VALIDATIONS // self.epochs
+    def _values(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(variable.numpy()) for name, variable in self.variables.items()}
 
-    def _resume(self, folder: RunFolder) -> int:
-        """Gives every worker the chief's state, and returns the number of steps behind it."""
-        checkpoint = folder.load_checkpoint(self.settings) if self.chief else None
-        values, self.history = checkpoint or self._checkpoint()
-        values = cluster.from_chief(self.strategy, values)
-        for variable, value in zip(self.variables, values, strict=True):
-            variable.assign(value)
-        return int(self.model.optimizer.iterations.numpy())
+    def _by_name(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Format 1 lists the model's weights, then the optimizer's variables."""
+        names = [*self.weight_names, *(x for x in self.variables if x.startswith("optimizer/"))]
+        return dict(zip(names, values.values(), strict=True))
 
-    def _save(self, folder: RunFolder) -> None:
+    def _save(self) -> None:
         if self.chief:
-            folder.save_checkpoint(self.settings, self._checkpoint())
-
-    def _checkpoint(self) -> Checkpoint:
-        return Checkpoint([np.asarray(v.numpy()) for v in self.variables], self.history)
-
-    def _settings(self) -> dict[str, Any]:
-        """What must not change between a run's start and its resumption."""
-        samples = (
-            (sample.path.name, sample.boxes.tolist(), sample.labels.tolist())
-            for sample in self.dataset.samples
-        )
-        layout = ((tuple(weight.shape), weight.trainable) for weight in self.model.weights)
-        return {
-            "model": type(self.model).__name__,
-            "dataset": f"{len(self.dataset.samples)} images ({_digest(samples)})",
-            **dataclasses.asdict(dataclasses.replace(self.recipe, epochs=self.epochs)),
-            **{name: getattr(self.model, name) for name in self.model.OPTIONS},
-            "weights": f"{self.model.count_params():,} numbers ({_digest(layout)})",
-        }
+            self.state.values = self._values()
+            self.folder.save_checkpoint(self.state)
 
 
-def _digest(items: Iterable[object]) -> str:
-    digest = hashlib.sha256()
-    for item in items:
-        digest.update(ascii(item).encode())
-    return digest.hexdigest()[:12]
+def _figures(entry: dict[str, float]) -> dict[str, float]:
+    return {name: value for name, value in entry.items() if name != "epoch"}

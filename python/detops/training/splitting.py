@@ -48,9 +48,6 @@ def read_for_training(
     if validation_split is not None:
         validation = reader.read(validation_split, dataset.class_names)
         report(f"{printable(validation_split)}: {validation.summary()}")
-        trained_on = {sample.path for sample in dataset.samples}
-        if shared := sum(sample.path in trained_on for sample in validation.samples):
-            report(f"{shared} validation images are also trained on, so their mAP will flatter")
         return dataset, validation
     if split is None and len(dataset.samples) >= FEWEST_TO_DIVIDE:
         dataset, validation = _hold_out(dataset)
