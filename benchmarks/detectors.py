@@ -67,14 +67,17 @@ def _cpu_seconds_of_children() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def _cells(title: str, result: dict[str, Any]) -> list[str]:
-    seconds = result["training_seconds"]
-    return [
-        title,
-        *(BLANK if result[name] is None else f"{result[name]:.3f}" for name in ("map50", "map")),
-        *(f"{seconds[clock] / 60:.1f}" if seconds else BLANK for clock in ("wall", "cpu")),
-        format_time(result["latency_ms"]),
-    ]
+def _cells(title: str, runs: list[dict[str, Any]]) -> list[str]:
+    """The mean of the seeds, and for the scores their range."""
+    cells = [title]
+    for name in ("map50", "map"):
+        scores = [run[name] for run in runs if run[name] is not None]
+        spread = f" ({min(scores):.3f} to {max(scores):.3f})" if len(scores) > 1 else ""
+        cells.append(f"{statistics.mean(scores):.3f}{spread}" if scores else BLANK)
+    for clock in ("wall", "cpu"):
+        seconds = [run["training_seconds"][clock] for run in runs if run["training_seconds"]]
+        cells.append(f"{statistics.mean(seconds) / 60:.1f}" if seconds else BLANK)
+    return [*cells, format_time(statistics.mean(run["latency_ms"] for run in runs))]
 
 
 def main() -> int:
@@ -84,19 +87,24 @@ def main() -> int:
     add("--out", metavar="DIR", type=Path, required=True, help="gets a folder for each run")
     add("--train-split", metavar="NAME", default="trainval", help="default: %(default)s")
     add("--test-split", metavar="NAME", default="test", help="default: %(default)s")
+    add("--seeds", metavar="N", type=int, default=3, help="runs of each (default: %(default)s)")
     add("--json", metavar="FILE", type=Path, help="also write the results here")
     add_selection(parser, "--only", "MODEL", MODELS)
     args = parser.parse_args()
 
-    results = {}
+    if args.seeds < 1:
+        parser.error(f"--seeds must be at least 1, but it is {args.seeds}")
+
+    runs = {(x, seed): args.out / f"{x}-{seed}" for x in args.only for seed in range(args.seeds)}
+    results: dict[str, list[dict[str, Any]]] = {}
     try:
-        for name in args.only:
-            if not (args.out / name / "model.keras").exists():
-                train(args.data, args.train_split, MODELS[name][1], args.out / name)
-        for name in args.only:
+        for (name, seed), out in runs.items():
+            if not (out / "model.keras").exists():
+                train(args.data, args.train_split, [*MODELS[name][1], "--seed", str(seed)], out)
+        for (name, seed), out in runs.items():
             title = MODELS[name][0]
-            progress(f"scoring {title}")
-            results[title] = measure(args.data, args.test_split, args.out / name)
+            progress(f"scoring {title}, seed {seed}")
+            results.setdefault(title, []).append(measure(args.data, args.test_split, out))
     except subprocess.CalledProcessError as failure:  # The command has given its reason.
         return failure.returncode
     except (ValueError, OSError) as mistake:

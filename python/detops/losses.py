@@ -88,7 +88,7 @@ def multibox_loss(
         _zero_unless(label_weights[..., None], logits),
     )
     losses = label_weights * label_losses + box_weight * box_weights * box_losses
-    shares = losses / replica_divisor(box_weights if normalize == "positives" else label_weights)
+    shares = losses / _replica_divisor(box_weights if normalize == "positives" else label_weights)
     return shares if flag("per_anchor", per_anchor) else tf.reduce_sum(shares)
 
 
@@ -184,7 +184,7 @@ def _smooth_l1(errors: tf.Tensor, delta: float) -> tf.Tensor:
     return inner * inner / (2 * delta) + (distances - inner)
 
 
-def replica_divisor(weights: tf.Tensor) -> tf.Tensor:
+def _replica_divisor(weights: tf.Tensor) -> tf.Tensor:
     """Returns this replica's even share of the whole batch's total weight."""
     total = tf.reduce_sum(weights)
     replica = tf.distribute.get_replica_context()

@@ -19,7 +19,7 @@ FLIPS = {
     "none": (False, False),
 }
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
-BACKBONES = ("resnet18", "resnet50", "mobilenetv3")
+BACKBONES = ("mobilenetv3", "resnet18", "resnet50")
 IN_THE_RECIPE = (
     "epochs",
     "batch_size",
@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("model").add_argument
     add("--image-size", metavar="WxH", type=size, help="default: fitted to the dataset")
-    add("--backbone", choices=BACKBONES, help="default: resnet18")
+    add("--backbone", choices=BACKBONES, help="default: mobilenetv3, where it can be")
     add(
         "--weights",
         metavar="SOURCE",

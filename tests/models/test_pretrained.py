@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from safetensors.numpy import save_file
 
-from detops.models import ResNet, make_resnet
+from detops.models import SSD, MobileNetV3, ResNet, make_resnet
 from detops.models.pretrained import load_timm_weights
 
 
@@ -16,6 +16,9 @@ def timm_weights(backbone):
     for conv, norm, layer in backbone.named_convs():
         shape = layer.kernel.shape[::-1]
         tensors[f"{conv}.weight"] = random.normal(0, np.prod(shape[1:]) ** -0.5, shape)
+        if norm is None:
+            tensors[f"{conv}.bias"] = random.uniform(0.2, 1, shape[0])
+            continue
         for part in ("weight", "bias", "running_mean", "running_var"):
             tensors[f"{norm}.{part}"] = random.uniform(0.2, 1, shape[0])
         tensors[f"{norm}.running_var"][0], tensors[f"{norm}.weight"][0] = 0, 3e-3
@@ -69,6 +72,12 @@ def test_a_folder_of_weights_is_checked_and_freezes_the_first_stage(tmp_path):
     assert trained == {"layer2"}
     with pytest.raises(ValueError, match=r"ResNet-50: layer1\.0\.conv1\.weight should have shape"):
         make_resnet("resnet50", tmp_path, stages=2)
+
+
+@pytest.mark.parametrize("kind", [ResNet, MobileNetV3])
+def test_the_default_backbone_is_the_one_that_the_weights_are_for(tmp_path, kind):
+    save_file(timm_weights(kind(stages=3)), tmp_path / "model.safetensors")
+    assert type(SSD(["a"], image_size=32, weights=tmp_path).backbone) is kind
 
 
 def test_a_failed_download_names_the_alternatives(monkeypatch):

@@ -16,7 +16,7 @@ from detops import data, training
 from detops._files import OwnFiles
 from detops.data.reading import Reader
 from detops.models import SSD, ResNet
-from detops.training import Recipe, folder, run
+from detops.training import Recipe, folder, identity, run
 from detops.training.checkpoint import Checkpoint
 from detops.training.folder import RunFolder
 from detops.training.progress import ProgressBar
@@ -140,6 +140,15 @@ def test_a_checkpoint_in_format_1_resumes(shapes, tmp_path):
     assert [round(entry["loss"], 2) for entry in epochs[:-1]] == [6.98, 6.14]
 
 
+def test_a_run_in_format_1_keeps_its_defaults(shapes):
+    settings = {"epochs": 12, "seed": 3, "augmentation": {"horizontal_flip": True}}
+    recipe = identity.with_earlier_defaults(Recipe(seed=5), settings)
+    assert recipe == Recipe(12, seed=5, augmentation=data.Augmentation(True), tile_size=False)
+    make_model = functools.partial(tiny.detector, SSD, backbone="mobilenetv3", weights=None)
+    backbone = identity.with_earlier_backbone(make_model)(shapes).backbone
+    assert (backbone.depth, backbone.stages, backbone.frozen_stages) == (18, 3, 1)
+
+
 def test_patience_stops_a_run_and_the_best_model_stays(shapes, validation, tmp_path, monkeypatch):
     def look(epoch, logs):
         seen.append((epoch, logs["val_map"], tiny.flat(spy.model.get_weights())))
@@ -242,7 +251,7 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
 
 
 def test_the_default_epochs_follow_the_datasets_size():
-    assert [Recipe().epochs_for(n) for n in (5, 175, 100_000)] == [100, 20, 12]
+    assert [Recipe().epochs_for(n) for n in (5, 450, 100_000)] == [100, 20, 12]
     assert Recipe(epochs=3).epochs_for(300) == 3
 
 

@@ -27,14 +27,14 @@ from detops.models.files import find_model, holds_model, load_model
 from detops.models.fine_tuning import copy_weights
 from detops.models.fitting import fit_anchor_sizes, fit_image_size, fit_max_detections
 from detops.models.heads import plan_levels
-from detops.models.pretrained import make_backbone
+from detops.models.pretrained import default_backbone, make_backbone
 from detops.models.settings import check_anchor_sizes, check_class_names, check_class_thresholds
 from detops.models.training_images import TrainingImages
 
 if TYPE_CHECKING:
     from detops.data import Dataset
 
-# The third stage of a ResNet sees objects up to this side whole; the fourth adds half to the cost.
+# A backbone's third stage sees objects up to this side whole; the fourth adds half to the cost.
 THIRD_STAGE_REACH = 144
 
 
@@ -59,7 +59,8 @@ class Detector(keras.Model):
             it. None spreads three shapes from a tenth of the input to most of it.
         backbone: `"resnet18"`, `"resnet50"`, `"mobilenetv3"`, a keras-hub backbone, a Keras
             application, or any model or layer that takes RGB from 0 to 255 and returns a
-            channels-last feature map, or a list or dict of them.
+            channels-last feature map, or a list or dict of them. None takes `"mobilenetv3"`, or
+            `"resnet18"` for deformable convolution, random weights or a ResNet's.
         weights: Those of a named backbone: `"imagenet"`, a folder or file, or None for random
             ones; see `make_resnet`.
         deformable_convolution: Use it in the last stage of a named backbone.
@@ -91,7 +92,7 @@ class Detector(keras.Model):
         *,
         image_size: IntPair = 320,
         anchor_sizes: Sequence[Sequence[float]] | None = None,
-        backbone: str | keras.layers.Layer = "resnet18",
+        backbone: str | keras.layers.Layer | None = None,
         weights: str | os.PathLike[str] | None = "imagenet",
         deformable_convolution: bool = False,
         head_width: int = 128,
@@ -119,7 +120,9 @@ class Detector(keras.Model):
             raise ValueError(
                 f"`weights` is a detector, {weights}. Start from it with `for_dataset`."
             )
-        elif isinstance(backbone, str):
+        elif backbone is None or isinstance(backbone, str):
+            if backbone is None:
+                backbone = default_backbone(weights, deformable_convolution)
             stages = 4 if max(map(math.prod, self.anchor_sizes)) > THIRD_STAGE_REACH**2 else 3
             with sublayers.dtype_policy(self.dtype_policy):
                 backbone = make_backbone(

@@ -70,7 +70,7 @@ class InvertedResidual(keras.layers.Layer):
 
 @serializable
 class MobileNetV3(FoldedBackbone):
-    """Takes and returns what `ResNet` does, with an eighth of ResNet-18's arithmetic.
+    """Takes and returns what `ResNet` does, with a fraction of the arithmetic.
 
     Args:
         stages: How many of the four stages to keep, at least 2.

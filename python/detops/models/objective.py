@@ -1,55 +1,37 @@
-"""The detectors' loss: the quality focal loss on the scores, and the GIoU loss on the boxes."""
+"""The loss of a head's anchors: SSD's, with hard-negative mining."""
 
 import tensorflow as tf
 
-from detops.boxes import decode_boxes
-from detops.boxes.overlap import paired_iou
+from detops import ops
+from detops.boxes import encode_boxes
+from detops.boxes.geometry import sides
 from detops.boxes.selection import take
-from detops.losses import focal_loss, iou_loss, replica_divisor
-from detops.models.assignment import Assignment, assign
+from detops.losses import multibox_loss
 from detops.models.heads import AnchorHead
 
-BOX_WEIGHT = 2.0  # as in GFL and TOOD
+MINING = {"negative_mining_ratio": 3, "minimum_negative_samples": 8}
 
 
 def anchor_loss(
     head: AnchorHead, deltas: tf.Tensor, logits: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor
 ) -> tf.Tensor:
     """Each image's share of the loss of a head's predictions; label -1 pads."""
-    anchors = head.anchors()
-    predicted, log_odds = decode_boxes(anchors, deltas), _log_odds(logits)
-    assignment = assign(head.levels, anchors, predicted, log_odds, boxes, labels)
-    return tf.reduce_sum(_shares(assignment, predicted, log_odds, boxes, labels), axis=1)
+    targets = anchor_targets(head, logits, boxes, labels)
+    return tf.reduce_sum(multibox_loss(targets, deltas, logits, per_anchor=True), axis=1)
 
 
-def region_losses(
-    regions: tf.Tensor,
-    matches: tf.Tensor,
-    deltas: tf.Tensor,
-    logits: tf.Tensor,
-    boxes: tf.Tensor,
-    labels: tf.Tensor,
-) -> tf.Tensor:
-    """Each region's share of the loss. A matched one learns to score its box's IoU."""
-    predicted = decode_boxes(regions, deltas)
-    quality = tf.stop_gradient(paired_iou(predicted, take(boxes, matches)))
-    return _shares(Assignment(matches, quality), predicted, _log_odds(logits), boxes, labels)
+def anchor_targets(
+    head: AnchorHead, logits: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor
+) -> ops.Targets:
+    """Matches boxes as if none were thinner than a cell, so that none falls between anchors."""
+    anchors, cell = head.anchors(), max(head.levels[0].stride)
+    targets = ops.multibox_target(
+        _at_least(anchors, cell), _at_least(boxes, cell), labels, logits, **MINING
+    )
+    matched = _at_least(take(boxes, targets.matches), 0.5)  # A side of 0 has no logarithm.
+    return targets._replace(boxes=encode_boxes(anchors, matched))
 
 
-def _shares(
-    assignment: Assignment,
-    predicted: tf.Tensor,
-    log_odds: tf.Tensor,
-    boxes: tf.Tensor,
-    labels: tf.Tensor,
-) -> tf.Tensor:
-    matches, quality = assignment
-    targets = tf.one_hot(take(labels, matches, fill=-1), log_odds.shape[-1]) * quality[..., None]
-    losses = tf.reduce_sum(focal_loss(targets, log_odds), -1)
-    losses += BOX_WEIGHT * quality * iou_loss(take(boxes, matches), predicted)
-    return losses / replica_divisor(quality)
-
-
-def _log_odds(logits: tf.Tensor) -> tf.Tensor:
-    """Each class against the background. Its sigmoid is the softmax, where one class stands out."""
-    return logits[..., 1:] - logits[..., :1]
+def _at_least(boxes: tf.Tensor, side: float) -> tf.Tensor:
+    margin = tf.maximum(side - sides(boxes), 0) / 2
+    return boxes + tf.concat([-margin, margin], -1)

@@ -26,6 +26,15 @@ FILE_NAME = "model.safetensors"
 EPSILON = 1e-5
 
 
+def default_backbone(weights: str | os.PathLike[str] | None, deformable: bool) -> str:
+    """MobileNetV3 learns more in a given time, but needs trained weights and does not deform."""
+    if deformable or weights is None:
+        return "resnet18"
+    if weights == "imagenet" or "conv_stem.weight" in _read(_file_of(weights)):
+        return "mobilenetv3"
+    return "resnet18"
+
+
 def make_backbone(
     name: str,
     weights: str | os.PathLike[str] | None = "imagenet",
@@ -70,10 +79,7 @@ def make_resnet(
 
 def load_timm_weights(backbone: FoldedBackbone, path: Path) -> None:
     """Fills `backbone` from a safetensors file, folding each batch normalisation."""
-    try:
-        tensors = _optional("safetensors.numpy").load_file(path)
-    except (_optional("safetensors").SafetensorError, TypeError) as error:
-        raise ValueError(f"{path} cannot be read as safetensors: {error}") from error
+    tensors = _read(path)
 
     def tensor(name: str, shape: tuple[int, ...]) -> np.ndarray:
         found = tensors[name].shape if name in tensors else "missing"
@@ -101,9 +107,18 @@ def load_timm_weights(backbone: FoldedBackbone, path: Path) -> None:
         conv.bias.assign(bias - mean * scale)
 
 
+def _read(path: Path) -> dict[str, np.ndarray]:
+    try:
+        return _optional("safetensors.numpy").load_file(path)
+    except (_optional("safetensors").SafetensorError, TypeError) as error:
+        raise ValueError(f"{path} cannot be read as safetensors: {error}") from error
+
+
 def _locate(name: str, weights: str | os.PathLike[str]) -> Path:
-    if weights == "imagenet":
-        return _download(*ON_THE_HUB[name])
+    return _download(*ON_THE_HUB[name]) if weights == "imagenet" else _file_of(weights)
+
+
+def _file_of(weights: str | os.PathLike[str]) -> Path:
     file = Path(weights, FILE_NAME) if os.path.isdir(weights) else Path(weights)
     if not file.is_file():
         raise FileNotFoundError(f"There are no backbone weights at {file}.")

@@ -10,10 +10,10 @@ from detops import layers
 from detops.arguments import flag, integer
 from detops.boxes.selection import is_usable
 from detops.layers.base import serializable
+from detops.losses import multibox_loss
 from detops.models.detector import Detector
 from detops.models.fitting import fit_max_detections
 from detops.models.heads import AnchorHead, Pyramid, conv, deltas_and_logits, predictor
-from detops.models.objective import region_losses
 from detops.models.proposal_network import RegionProposalNetwork
 from detops.models.sublayers import dtype_policy
 
@@ -129,8 +129,8 @@ class RFCN(Detector):
         # The true boxes give the second stage positives before the first can find any.
         regions = tf.round(tf.concat([proposals, boxes], axis=1))
         deltas, logits = self._vote(maps[0], regions)
-        matches = self.region_matcher(regions, boxes, labels).matches
-        losses = region_losses(regions, matches, deltas, logits, boxes, labels)
+        targets = self.region_matcher(regions, boxes, labels)
+        losses = multibox_loss(targets, deltas, logits, per_anchor=True)
         losses = tf.where(is_usable(regions), losses, 0.0)
         return proposal_loss + _sum_of_highest(losses, min(self.hard_examples, self.num_proposals))
 

@@ -10,7 +10,7 @@ from detops.data import Augmentation
 from detops.data.tiles import TileSize, check_tile_size
 
 # Fine-tuning needs about this many images shown, however few of them are different.
-IMAGES_TO_SHOW = 3500
+IMAGES_TO_SHOW = 9000
 FEWEST_EPOCHS, MOST_EPOCHS = 12, 100
 WARM_UP_SHARE, LONGEST_WARM_UP = 0.06, 500
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
@@ -21,7 +21,7 @@ class Recipe:
     """The settings of a training run: Adam, with a warm-up and then a cosine decay to zero.
 
     Attributes:
-        epochs: Passes over the dataset. None takes enough to show 3,500 images, from 12 to 100.
+        epochs: Passes over the dataset. None takes enough to show 9,000 images, from 12 to 100.
         batch_size: Images in a step, over all devices together.
         learning_rate: The rate at the end of the warm-up.
         augmentation: How the images vary, or None.

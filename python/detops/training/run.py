@@ -79,6 +79,7 @@ def train(
             in_format_1 = earlier.settings if earlier and earlier.format == 1 else None
             if settings := cluster.json_from_chief(strategy, in_format_1):
                 recipe = identity.with_earlier_defaults(recipe, settings)
+                make_model = identity.with_earlier_backbone(make_model)
             plan = prepare(make_model, dataset, validation, recipe, strategy, Path(scratch))
             with folder.claimed() if chief else contextlib.nullcontext():
                 run = _Run(plan, strategy, folder, callbacks if chief else (), report)
