@@ -10,7 +10,7 @@ from pathlib import Path
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a hidden path with the same suffix. What the block writes there replaces `path`."""
-    draft = path.with_name(f".unfinished-{path.name}")
+    draft = path.with_name(f".unfinished-{path.name[-60:]}")  # A name has 255 bytes at most.
     try:
         yield draft
         with draft.open("rb") as file:

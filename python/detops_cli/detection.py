@@ -37,6 +37,7 @@ def detect_all(args: argparse.Namespace) -> bool:
     labels = args.yolo and YoloLabels(args.yolo, root, names)
     results, complete = [], True
     for image in images:
+        result = None
         try:
             pixels = load_picture(image)
             if has_more_frames(image):
@@ -44,15 +45,15 @@ def detect_all(args: argparse.Namespace) -> bool:
             everything = next(predictor([pixels]))
             found = everything.above(threshold)
             results.append(result := _result(image, pixels, found, names))
-            if not args.json:
-                _print(result, everything, threshold)
             if drawings:
                 drawings.write(image, training.draw(pixels, found, names))
             if labels:
                 labels.write(result)
-        except (FileError, FileExistsError) as mistake:
+        except (FileError, OSError) as mistake:
             _note(f"detops detect: {mistake}")
             complete = False
+        if result and not args.json:
+            _print(result, everything, threshold)
     if args.json:
         print(json.dumps(results))
     if args.coco and results:
@@ -70,7 +71,12 @@ def _images_at(path: Path) -> list[Path]:
 
 def _images_under(top: Path) -> Iterator[Path]:
     """Leaves out hidden files, and this command's drawings."""
-    for folder, folders, files in os.walk(top):
+    seen = set()
+    for folder, folders, files in os.walk(top, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         has_drawings = OwnFiles.LIST in files
         for name in sorted(files):

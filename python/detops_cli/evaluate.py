@@ -31,17 +31,20 @@ def run(args: argparse.Namespace) -> None:
     split = args.split or evaluation_split(reader)
     dataset = reader.read(split, model.class_names)
     dataset.require_pictures(quick=True)
-    if not (args.split or args.include_trained or unseen_by(model, dataset).samples):
+    unseen = dataset if args.include_trained else unseen_by(model, dataset)
+    if not (args.split or unseen.samples):
         raise ValueError(
             f"the model learned from all {len(dataset.samples)} images, so their score would "
             "flatter it. Give it others, or pass --include-trained"
         )
-    if not any((~(sample.crowd | sample.difficult)).any() for sample in dataset.samples):
-        count = sum(dataset.class_counts().values())
+    scored = unseen if unseen.samples else dataset
+    if not any((~(sample.crowd | sample.difficult)).any() for sample in scored.samples):
+        count = sum(scored.class_counts().values())
         cause = f": all {count} are crowd or difficult boxes, which need not be found" * bool(count)
-        raise ValueError(
-            printable(f"{args.data} has no boxes to score in {split or 'any image'}{cause}")
-        )
+        where = split or "any image"
+        if len(scored.samples) < len(dataset.samples):
+            where = "the images that the model did not learn from"
+        raise ValueError(printable(f"{args.data} has no boxes to score in {where}{cause}"))
     print(f"{printable(split or 'all')}: {dataset.summary()}", file=sys.stderr)
     predictor = training.Predictor(model, tile_size=args.tile_size)
     scores = training.evaluate(predictor, dataset, include_trained=args.include_trained)

@@ -56,19 +56,28 @@ def _read_png(args: argparse.Namespace, photo: Header) -> Mask:
         palette = image.getpalette()
         transparency = image.info.get("transparency") if palette else None
         tag = image.getexif().get(ExifTags.Base.Orientation, UPRIGHT)
-    if palette:
-        _refuse("a grey PNG", values=args.values)
-    may_be_soft = not palette and args.values is None and args.unknown is None
-    if args.values == "probabilities" or (may_be_soft and mask_layout.holds_shades(values)):
-        mask = _from_shades(values, args, photo)
-    else:
-        mask = _from_labels(values, args, photo)
+        colours = np.asarray(image.convert("RGB")) if palette else values[..., None]
+    is_grey = (colours == colours[..., :1]).all()
+    if _is_soft(colours[..., 0] if is_grey else None, args):
+        return _with_tag(_from_shades(colours[..., 0], args, photo), tag)
+    mask = _from_labels(values, args, photo)
     if palette:  # Pillow would save a label past the palette's end with too few bits.
         palette += [0] * (3 * (int(values.max()) + 1) - len(palette))
-    mask = dataclasses.replace(mask, palette=palette, transparency=transparency)
-    return (
-        dataclasses.replace(mask, orientation=tag, is_tagged=True) if tag in range(2, 9) else mask
-    )
+    return _with_tag(dataclasses.replace(mask, palette=palette, transparency=transparency), tag)
+
+
+def _with_tag(mask: Mask, tag: int) -> Mask:
+    is_turned = tag in range(2, 9)
+    return dataclasses.replace(mask, orientation=tag, is_tagged=True) if is_turned else mask
+
+
+def _is_soft(greys: np.ndarray | None, args: argparse.Namespace) -> bool:
+    if greys is None:
+        _refuse("a grey PNG, or a uint8 array of two axes", values=args.values)
+        return False
+    if args.values or args.unknown is not None:
+        return args.values == "probabilities"
+    return mask_layout.holds_shades(greys)
 
 
 def _read_array(args: argparse.Namespace, photo: Header) -> Mask:
@@ -79,7 +88,8 @@ def _read_array(args: argparse.Namespace, photo: Header) -> Mask:
             "it must hold numbers, as (height, width, labels) or (height, width), "
             f"but it holds {array.dtype} as {array.shape}"
         )
-    _refuse("a grey PNG", values=args.values)
+    if _is_soft(array if array.ndim == 2 and array.dtype == np.uint8 else None, args):
+        return _from_shades(array, args, photo)
     if array.ndim == 2 and array.dtype.kind != "f":
         return _from_labels(array, args, photo)
     _refuse("labels; give such pixels probabilities of 0", unknown=args.unknown)
@@ -87,7 +97,7 @@ def _read_array(args: argparse.Namespace, photo: Header) -> Mask:
     if array.ndim == 2:
         _refuse("an array of three axes", labels_axis=args.labels_axis)
     elif args.labels_axis == "first" or (
-        args.labels_axis is None and mask_layout.has_labels_first(array.shape, photo)
+        args.labels_axis is None and mask_layout.has_labels_first(array, photo)
     ):
         array = np.moveaxis(array, 0, -1)
     array = np.atleast_3d(array)

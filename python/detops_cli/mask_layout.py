@@ -35,17 +35,18 @@ def turned(array: np.ndarray, orientation: int, back: bool = False) -> np.ndarra
     return array.swapaxes(0, 1)[::rows, ::cols] if back else array[::rows, ::cols].swapaxes(0, 1)
 
 
-def has_labels_first(shape: Size, photo: Header) -> bool:
+def has_labels_first(array: np.ndarray, photo: Header) -> bool:
     """Whether probabilities are `(labels, height, width)`, and not `(height, width, labels)`."""
-    sizes = {photo.size[::-1], photo.stored_size[::-1]}
+    shape, sizes = array.shape, {photo.size[::-1], photo.stored_size[::-1]}
     if shape[:2] in sizes or shape[1:] in sizes:
         return shape[:2] not in sizes
-    # A network's output has the image's shape, or else is square.
-    for shapes in (sizes, [(1, 1)]):
+    first, last = (np.allclose(array.sum(x, dtype=float), 1, atol=0.02) for x in (0, -1))
+    if first == last:  # A network's output has the image's shape, or else is square.
+        shapes = [*sizes, (1, 1)]
         first, last = (any(_alike(x, size) for size in shapes) for x in (shape[1:], shape[:2]))
-        if first != last:
-            return first
-    if 2 * shape[2] <= min(shape[:2]):
+    if first != last:
+        return first
+    if not first and 2 * shape[2] <= min(shape[:2]):
         return False
     raise ValueError(f"either end of {shape} could be the labels. Pass --labels-axis first or last")
 

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         help="how likely a pixel's label is right, against any one other (default: 0.8)",
     )
-    add("--values", choices=("labels", "probabilities"), help="what a grey PNG holds")
+    add("--values", choices=("labels", "probabilities"), help="what a grey mask holds")
     add("--labels-axis", choices=("first", "last"), help="where an array has its labels")
     add("--mask-frame", choices=("shown", "stored"), help="if the image has an EXIF rotation")
     add("--resize", action="store_true", help="stretch a mask of another size over the image")

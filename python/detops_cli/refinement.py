@@ -59,13 +59,21 @@ def refine(
     known, before = mask.shares.any(-1), mask.shares.argmax(-1)
     stayed = known & (probabilities.argmax(-1) == before)
     had, left = (np.bincount(before[x], minlength=len(mask.names)) for x in (known, stayed))
-    vanishing = left < LEAST_LEFT * had
+    in_regions = np.bincount(before[known & _like_neighbours(before)], minlength=len(had))
+    vanishing = (left < LEAST_LEFT * had) & (2 * in_regions > had)  # Specks may vanish.
     restored = known & vanishing[before]
     probabilities[restored] = tf.nn.softmax(np.asarray(logits)[restored])
     if mask.has_void:
         probabilities[~known] = 0
     result = dataclasses.replace(mask, shares=probabilities, confidence=None)
     return result, mask.names[vanishing].tolist()
+
+
+def _like_neighbours(labels: np.ndarray) -> np.ndarray:
+    """Which pixels share their label with two of the eight around them, as on a thin line."""
+    padded, (rows, cols) = np.pad(labels, 1, constant_values=-1), labels.shape
+    alike = sum(padded[y : y + rows, x : x + cols] == labels for y, x in np.ndindex(3, 3))
+    return np.asarray(alike) > 2
 
 
 def _with_guesses(shares: np.ndarray, image: np.ndarray) -> np.ndarray:

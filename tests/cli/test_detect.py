@@ -68,6 +68,17 @@ def test_a_folder_is_searched_past_bad_files(fixed, tmp_path, capsys):
         assert animated.endswith("f.gif: only its first frame is read")
 
 
+def test_linked_folders_are_followed_and_a_failed_write_loses_nothing(fixed, tmp_path, capsys):
+    write(tmp_path, {f"photos/{'a' * 250}.png": image(), "elsewhere/b.png": image()})
+    (tmp_path / "photos/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "photos")
+    with pytest.raises(SystemExit, match="2"):
+        detops("detect", fixed, tmp_path / "photos", "--json", "--draw", tmp_path / "drawn")
+    output = capsys.readouterr()
+    assert len(json.loads(output.out)) == 2 and "name too long" in output.err
+    assert (tmp_path / "drawn/b-detections.jpg").exists()
+
+
 def test_a_drawing_replaces_only_its_own(fixed, tmp_path):
     write(tmp_path, {"cam1/1.png": image((40, 30)), "cam2/1.png": image((50, 30))})
     drawn = write(tmp_path / "drawn", {"1-detections.jpg": "mine"})

@@ -77,6 +77,7 @@ def test_a_small_mask_is_stretched_on_request():
 
 OBJECT = np.where(COARSE, 0.8, 0.2)
 BOTH = np.stack([1 - OBJECT, OBJECT], -1)
+SQUARE = tf.image.resize(BOTH, (32, 32)).numpy().transpose(2, 0, 1)
 
 
 @pytest.mark.parametrize(
@@ -97,9 +98,10 @@ def test_arrays_give_the_probabilities_of_dense_crf(array):
     [
         np.pad(BOTH[::2, ::2], [(0, 0), (0, 0), (0, 14)]).transpose(2, 0, 1),
         np.pad(BOTH[::2, ::2], [(0, 0), (0, 0), (0, 58)]),
-        tf.image.resize(BOTH, (32, 32)).numpy().transpose(2, 0, 1),
+        SQUARE,
+        np.pad(SQUARE, [(0, 22), (0, 0), (0, 0)]),
     ],
-    ids=["16_labels_first", "60_labels_last", "square"],
+    ids=["16_labels_first", "60_labels_last", "square", "square_whose_first_axes_fit_the_image"],
 )
 def test_the_axis_of_the_labels_is_found_in_a_smaller_array(array):
     np.save("mask.npy", array)
@@ -140,6 +142,20 @@ def test_shades_of_grey_are_probabilities(source, capsys):
     assert_labels(refine(), 255 * TRUTH)
     assert "probability" in capsys.readouterr().err
     assert len(np.unique(refine("--values", "labels"))) > 2
+
+
+def test_shades_in_an_array_or_a_grey_palette_are_probabilities():
+    blurred = Image.fromarray(np.uint8(255 * COARSE)).filter(ImageFilter.GaussianBlur(3))
+    np.save("mask.npy", blurred)
+    blurred.convert("P").save("mask.png")
+    assert_labels(refine(), 255 * TRUTH)
+    assert_labels(refine(mask="mask.npy"), 255 * TRUTH)
+
+
+def test_a_class_of_specks_is_removed():
+    specks = np.random.default_rng(0).random(TRUTH.shape) < 0.02
+    Image.fromarray(np.uint8(np.where(specks, 2, TRUTH))).save("mask.png")
+    assert_labels(refine(), TRUTH)
 
 
 @pytest.mark.parametrize("step", [1, 5])

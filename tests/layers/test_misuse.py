@@ -34,24 +34,15 @@ def test_fit_refuses_to_shuffle_flat_rois_apart_from_their_images():
         assert pooling_model(shape).fit(**arguments, verbose=0).history["loss"][0] > 0
 
 
-@pytest.mark.parametrize(
-    ("kind", "options", "name"),
-    [
-        (layers.MultiBoxTarget, {}, "negative_mining_thresh"),
-        (layers.MultiBoxTarget, {}, "minimum_negative_samples"),
-        (layers.ROIPooling, {"output_size": 2, "method": "bilinear"}, "spatial_scale"),
-    ],
-)
-def test_an_option_without_effect_is_refused_unless_it_was_stored(kind, options, name):
-    with pytest.raises(ValueError, match=f"`{name}` is 2, but it has no effect"):
-        kind(**options, **{name: 2})
-    config = kind(**options).get_config()
-    assert kind.from_config(config | {name: 2}).get_config() == config
-    with pytest.raises(ValueError, match=f"`{name}` is 2, but it has no effect"):
-        if kind is layers.ROIPooling:
-            detops.roi_pool(MAPS, FLAT_ROIS, **options, **{name: 2})
-        else:
-            detops.multibox_target([[0, 0, 1, 1]], [[[0, 0, 1, 1]]], [[0]], **{name: 2})
+@pytest.mark.parametrize("name", ["negative_mining_thresh", "minimum_negative_samples"])
+def test_an_option_without_effect_is_refused_unless_it_was_stored(name):
+    refusal = f"`{name}` is 2, but it has no effect"
+    with pytest.raises(ValueError, match=refusal):
+        layers.MultiBoxTarget(**{name: 2})
+    with pytest.raises(ValueError, match=refusal):
+        detops.multibox_target([[0, 0, 1, 1]], [[[0, 0, 1, 1]]], [[0]], **{name: 2})
+    config = layers.MultiBoxTarget().get_config()
+    assert layers.MultiBoxTarget.from_config(config | {name: 2}).get_config() == config
 
 
 @pytest.mark.parametrize("option", ["modulated", "offset_groups", "part_size"])

@@ -16,6 +16,7 @@ from detops import data, training
 from detops._files import OwnFiles
 from detops.data.reading import Reader
 from detops.models import SSD, ResNet
+from detops.models.pretrained import default_backbone
 from detops.training import Recipe, folder, identity, run
 from detops.training.checkpoint import Checkpoint
 from detops.training.folder import RunFolder
@@ -140,13 +141,18 @@ def test_a_checkpoint_in_format_1_resumes(shapes, tmp_path):
     assert [round(entry["loss"], 2) for entry in epochs[:-1]] == [6.98, 6.14]
 
 
-def test_a_run_in_format_1_keeps_its_defaults(shapes):
+def test_a_run_in_format_1_keeps_its_defaults():
     settings = {"epochs": 12, "seed": 3, "augmentation": {"horizontal_flip": True}}
     recipe = identity.with_earlier_defaults(Recipe(seed=5), settings)
     assert recipe == Recipe(12, seed=5, augmentation=data.Augmentation(True), tile_size=False)
-    make_model = functools.partial(tiny.detector, SSD, backbone="mobilenetv3", weights=None)
-    backbone = identity.with_earlier_backbone(make_model)(shapes).backbone
-    assert (backbone.depth, backbone.stages, backbone.frozen_stages) == (18, 3, 1)
+    choose = functools.partial(default_backbone, "imagenet")
+    assert identity.with_earlier_backbone(choose)(False) == "resnet18"
+    assert choose(False) == "mobilenetv3"
+
+
+def test_a_callback_that_sets_the_learning_rate_is_refused(shapes, tmp_path):
+    with pytest.raises(ValueError, match="`callbacks` has a ReduceLROnPlateau"):
+        train(shapes, tmp_path, callbacks=[keras.callbacks.ReduceLROnPlateau()])
 
 
 def test_patience_stops_a_run_and_the_best_model_stays(shapes, validation, tmp_path, monkeypatch):

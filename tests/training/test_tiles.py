@@ -9,10 +9,12 @@ from scipy import ndimage
 
 from detops import data, training
 from detops.boxes import Detections
-from detops.data.tiles import write_tiles
+from detops.data.tiles import tiles_of, write_tiles
 from detops.models import SSD
 from detops.models.fitting import fit_tile_size
 from detops.models.training_images import TrainingImages
+from detops.training import seams
+from detops.training.preparation import prepare
 from tests.models import tiny
 
 SIDE, MOST = 64, 40
@@ -63,6 +65,18 @@ def test_an_object_longer_than_a_tile_is_put_together():
     assert search(scene(long), learned) == long
 
 
+@pytest.mark.parametrize("overlap", [0.2, 0.35, 0.5])
+@pytest.mark.parametrize("box", [[50, 40, 150, 60], [40, 40, 170, 170], [30, 40, 300, 60]])
+def test_pieces_are_joined_and_neighbours_are_not(box, overlap):
+    boxes, parts = np.float32([box, np.add(box, [0, 200, 0, 200])]), []
+    for view in tiles_of((400, 400), (100, 100), overlap):
+        seen = boxes.clip(np.tile(view.corner, 2), np.tile(view.corner + view.size, 2))
+        seen = seen[(seen[:, 2:] > seen[:, :2]).all(axis=1)]
+        ones = np.ones(len(seen), np.int32)
+        parts.append((view, training.Found(seen, np.float32(ones), ones)))
+    assert sorted(seams.merge(parts, overlap, 0.5).boxes.tolist()) == boxes.tolist()
+
+
 def test_a_far_larger_image_is_searched_whole_and_in_tiles():
     learned = TrainingImages("", (SIDE, SIDE), SIDE**2, tiled=False)
     boxes = [[5, 5, 15, 15], [64, 64, 320, 320]]
@@ -105,5 +119,16 @@ def test_a_run_chooses_tiles_and_its_model_remembers_them(large, tmp_path):
     recipe = training.Recipe(epochs=1)
     training.train(lambda x: tiny.detector(SSD, x), large, tmp_path / "run", recipe)
     model = training.load_detector(tmp_path / "run")
-    assert model.training_images[1:] == (tiny.SIZE, np.prod(tiny.SIZE), True)
+    assert model.training_images[1:] == (tiny.SIZE, np.prod(tiny.SIZE), True, False)
     assert model.anchor_sizes[-1] == (10, 10)
+
+
+def test_an_object_that_no_tile_holds_is_learned_from_the_whole_image(large, tmp_path):
+    field = [0, 0, 300, 300]
+    sample = tiny.sample([*SMALL[::20], field], [0] * len(SMALL[::20]) + [1], (300, 400))
+    sample = data.Sample(**{**vars(sample), "path": large.samples[0].path})
+    dataset, recipe = data.Dataset((sample,), ("box", "field")), training.Recipe()
+    strategy = tf.distribute.get_strategy()
+    plan = prepare(lambda x: tiny.detector(SSD, x), dataset, None, recipe, strategy, tmp_path)
+    assert plan.recipe.tile_size and plan.dataset.class_counts()["field"] == 1
+    assert len(training.Predictor(plan.model)._views(scene([]))[-1].of_pixels(scene([]))) == 300

@@ -35,7 +35,7 @@ def ROIPooling(
         data,
         tf.where(ended, -tf.ones_like(rois), rois),
         output_size,
-        spatial_scale=1.0 if method == "bilinear" else spatial_scale,
+        spatial_scale=spatial_scale,
         method=method,
         data_format="channels_first",
     )

@@ -26,7 +26,7 @@ def _fingerprint(path: Path) -> str:
     with open(path, "rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
         if size > 4 * _PART and os.pread(file.fileno(), 4, 0).startswith(_COMPRESSED):
-            parts = [os.pread(file.fileno(), _PART, at) for at in (size // 2, size - _PART)]
+            parts = [os.pread(file.fileno(), _PART, at) for at in (0, size // 2, size - _PART)]
         else:
             parts = [file.readall()]
     return hashlib.sha256(b"%d %b" % (size, b"".join(parts))).hexdigest()[:LENGTH]

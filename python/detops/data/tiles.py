@@ -19,6 +19,8 @@ from detops.data.progress import with_progress
 # In training: the share of a tile that the next one repeats, the share of a box that must be in a
 # tile to count, and the tiles without objects that are kept for each one with some.
 OVERLAP, MIN_VISIBLE, EMPTY_SHARE = 0.2, 0.4, 0.25
+# In a whole image, a box can be learned if its side is this share of the image's.
+LEAST_SIDE = 1 / 64
 
 # `(height, width)` or one side, False for no tiles, or None to let the images decide.
 TileSize = IntPair | Literal[False] | None
@@ -68,6 +70,27 @@ def write_tiles(dataset: Dataset, tile_size: tuple[int, int], folder: Path) -> D
             with replacing(tiles[-1].path) as draft:
                 Image.fromarray(view.of_pixels(pixels)).save(draft, quality=98, subsampling=0)
     return dataclasses.replace(dataset, samples=tuple(tiles))
+
+
+def too_large_for_tiles(dataset: Dataset, tile_size: tuple[int, int]) -> bool:
+    """Whether some object is left out of every tile."""
+    for sample in dataset.samples:
+        views = tiles_of((sample.height, sample.width), tile_size)
+        boxes = sample.boxes[~sample.crowd] / np.tile([sample.width, sample.height], 2)
+        if not np.any([view.of_boxes(boxes)[1] for view in views], axis=0).all():
+            return True
+    return False
+
+
+def with_large_objects(dataset: Dataset) -> tuple[Sample, ...]:
+    """The images that have objects which can be seen in the whole image, with only those."""
+    samples = []
+    for x in dataset.samples:
+        areas = (x.boxes[:, 2:] - x.boxes[:, :2]).prod(axis=1)
+        if (kept := areas >= LEAST_SIDE**2 * x.width * x.height).any():
+            columns = (x.boxes, x.labels, x.crowd, x.difficult)
+            samples.append(Sample(x.path, x.width, x.height, *(one[kept] for one in columns)))
+    return tuple(samples)
 
 
 def _part_of(sample: Sample, view: View) -> Sample:

@@ -1,12 +1,12 @@
 """Layers that pool regions of a feature map onto a fixed grid."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from detops import ops
-from detops.arguments import IntPair, choice, errors_of, flag, int_pair, integer, number
+from detops.arguments import IntPair, choice, flag, int_pair, integer, number
 from detops.layers.base import (
     NO_LEARNED_OFFSETS,
     OpLayer,
@@ -16,7 +16,6 @@ from detops.layers.base import (
     serializable,
 )
 from detops.ops import layout
-from detops.ops.roi import refuse_bilinear_scale
 
 
 class RegionLayer(OpLayer):
@@ -84,15 +83,6 @@ class ROIPooling(RegionLayer):
     ) -> None:
         super().__init__(output_size, spatial_scale, data_format, **kwargs)
         self.method = choice("method", method, ("max", "bilinear"))
-        if method == "bilinear":
-            with errors_of(type(self).__name__):
-                refuse_bilinear_scale(spatial_scale)
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        # A stored layer loads, even with an option that has no effect.
-        unused = {"spatial_scale": 1.0} if config.get("method") == "bilinear" else {}
-        return super().from_config(config | unused)
 
     def call(self, features: tf.Tensor, rois: tf.Tensor) -> tf.Tensor:
         return self._pool(ops.roi_pool, features, rois)

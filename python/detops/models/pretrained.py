@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
@@ -24,15 +25,17 @@ ON_THE_HUB = {
 DEPTHS = {"resnet18": 18, "resnet50": 50}
 FILE_NAME = "model.safetensors"
 EPSILON = 1e-5
+# For ImageNet weights. A run that began with another default sets it while it resumes.
+DEFAULT_BACKBONE = ContextVar("DEFAULT_BACKBONE", default="mobilenetv3")
 
 
 def default_backbone(weights: str | os.PathLike[str] | None, deformable: bool) -> str:
     """MobileNetV3 learns more in a given time, but needs trained weights and does not deform."""
     if deformable or weights is None:
         return "resnet18"
-    if weights == "imagenet" or "conv_stem.weight" in _read(_file_of(weights)):
-        return "mobilenetv3"
-    return "resnet18"
+    if weights == "imagenet":
+        return DEFAULT_BACKBONE.get()
+    return "mobilenetv3" if "conv_stem.weight" in _read(_file_of(weights)) else "resnet18"
 
 
 def make_backbone(

@@ -45,7 +45,7 @@ def roi_pool(
         features: Float tensor `(batch, height, width, channels)`.
         rois: `(rois, 5)` rows of `(image, x1, y1, x2, y2)`, or `(batch, rois, 4)`.
         output_size: Int or `(rows, cols)` of the grid.
-        spatial_scale: Cells per image pixel: `1 / 16` for stride 16. Only for "max".
+        spatial_scale: Cells per image pixel: `1 / 16` for stride 16. "bilinear" ignores it.
         method: "max" or "bilinear".
         data_format: "channels_last" or "channels_first".
 
@@ -60,14 +60,8 @@ def roi_pool(
     """
     inputs = arguments.roi_inputs(features, rois, data_format)
     if arguments.choice("method", method, ("max", "bilinear")) == "bilinear":
-        refuse_bilinear_scale(spatial_scale)
         return _pool("RoiSample", inputs, method="bilinear", **_grid(output_size, 1.0))
     return _pool("RoiMaxPool", inputs, **_grid(output_size, spatial_scale))
-
-
-def refuse_bilinear_scale(spatial_scale: float) -> None:
-    reason = 'with method="bilinear", whose corners are fractions of the map'
-    arguments.refuse_unused(reason, spatial_scale=(spatial_scale, 1))
 
 
 @op_function

@@ -1,17 +1,18 @@
 """What shapes a run, and so must not change between its start and its resumption."""
 
+import contextvars
 import dataclasses
 import hashlib
 import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import keras
 import numpy as np
 
 from detops.data import Dataset
 from detops.data.fingerprints import fingerprints
-from detops.models import Detector, MobileNetV3, ResNet
+from detops.models import Detector
+from detops.models.pretrained import DEFAULT_BACKBONE
 from detops.training.checkpoint import Checkpoint, to_json
 from detops.training.preparation import Plan
 from detops.training.recipe import Recipe
@@ -68,17 +69,10 @@ def with_earlier_defaults(recipe: Recipe, settings: dict[str, Any]) -> Recipe:
 def with_earlier_backbone(
     make_model: Callable[[Dataset], Detector],
 ) -> Callable[[Dataset], Detector]:
-    """Format 1's default backbone was ResNet-18. Its checkpoint brings the weights."""
-
-    def make(dataset: Dataset) -> Detector:
-        model = make_model(dataset)
-        if not isinstance(model.backbone, MobileNetV3):
-            return model
-        resnet = ResNet(18, stages=model.backbone.stages, frozen_stages=1)
-        config = model.get_config() | {"backbone": keras.saving.serialize_keras_object(resnet)}
-        return type(model).from_config(config)
-
-    return make
+    """Format 1's default backbone was ResNet-18."""
+    context = contextvars.copy_context()
+    context.run(DEFAULT_BACKBONE.set, "resnet18")
+    return lambda dataset: context.run(make_model, dataset)
 
 
 def _in_format_1(settings: dict[str, Any], dataset: Dataset) -> dict[str, Any]:

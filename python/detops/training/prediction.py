@@ -113,7 +113,8 @@ class Predictor:
             tile_size = learned.view_size
         if not tile_size:
             return whole
-        return tiles_of((height, width), tile_size, self._overlap()) + ([] if from_tiles else whole)
+        tiles = tiles_of((height, width), tile_size, self._overlap())
+        return tiles if learned and from_tiles and not learned.also_whole else tiles + whole
 
     def _overlap(self) -> float:
         """Enough for the largest anchor to lie whole in some tile."""

@@ -14,7 +14,7 @@ from detops.data import Dataset
 from detops.data.fingerprints import fingerprints, split_fingerprints
 from detops.data.mirroring import mirrored_classes
 from detops.data.problems import printable
-from detops.data.tiles import check_tile_size, write_tiles
+from detops.data.tiles import check_tile_size, too_large_for_tiles, with_large_objects, write_tiles
 from detops.models import Detector
 from detops.models.fitting import fit_tile_size
 from detops.models.sublayers import dtype_policy
@@ -65,17 +65,29 @@ def prepare(
             check_classes(model, images)
         return model
 
-    dataset, model, notes = originals, make(originals), []
+    dataset, model, notes, also_whole = originals, make(originals), [], False
+    earlier = model.training_images  # of a model that is fine-tuned
     if (tile_size := check_tile_size(recipe.tile_size)) is None:
         tile_size = fit_tile_size(originals, model.image_size) or False
+        if earlier and earlier.tiled and not tile_size:
+            notes.append("the model had learned from tiles, but these images are used whole")
     if tile_size:
-        model = make(dataset := write_tiles(originals, tile_size, scratch))
+        dataset = write_tiles(originals, tile_size, scratch)
         notes.append("the images were cut into tiles of {1}x{0}".format(*tile_size))
+        if also_whole := too_large_for_tiles(originals, tile_size):
+            samples = dataset.samples + with_large_objects(originals)
+            dataset = dataclasses.replace(dataset, samples=samples)
+            notes.append("they are also shown whole, for objects that no tile holds")
+        model = make(dataset)
 
     own = fingerprints(originals)
-    earlier = model.training_images.fingerprints if model.training_images else ""
-    learned = split_fingerprints(earlier) | set(own)
-    model.training_images = _training_images(learned, dataset, tiled=bool(tile_size))
+    learned = split_fingerprints(earlier.fingerprints if earlier else "") | set(own)
+    sizes = np.array([tile_size] if tile_size else [(x.height, x.width) for x in dataset.samples])
+    height, width = map(int, np.median(sizes, axis=0))
+    largest = int(sizes.prod(axis=1).max())
+    model.training_images = TrainingImages(
+        "".join(sorted(learned)), (height, width), largest, bool(tile_size), also_whole
+    )
     unseen = _for_validation(validation, learned, notes)
     if recipe.patience and not unseen:
         raise ValueError(
@@ -95,13 +107,6 @@ def prepare(
         tile_size=tile_size,
     )
     return Plan(model, _as_if_saved(model), decided, originals, own, dataset, unseen, notes)
-
-
-def _training_images(learned: set[str], dataset: Dataset, tiled: bool) -> TrainingImages:
-    sizes = np.array([(sample.height, sample.width) for sample in dataset.samples])
-    height, width = map(int, np.median(sizes, axis=0))
-    largest = int(sizes.prod(axis=1).max())
-    return TrainingImages("".join(sorted(learned)), (height, width), largest, tiled)
 
 
 def _for_validation(images: Dataset | None, learned: set[str], notes: list[str]) -> Dataset | None:

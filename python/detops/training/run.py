@@ -32,6 +32,8 @@ from detops.training.variables import named_variables
 
 SECONDS_BETWEEN_CHECKPOINTS = 120
 
+_SETTING_THE_RATE = (keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau)
+
 
 def train(
     make_model: Callable[[Dataset], Detector],
@@ -55,8 +57,8 @@ def train(
         recipe: The settings; None takes the defaults.
         validation: Images to score after each epoch, but for any that are also in `dataset`.
             They choose `best.keras` and the classes' thresholds.
-        callbacks: As for `fit`. Their logs have `loss`, and after an epoch `val_map`, `val_map50`
-            and `val_map75`. Of several workers, only the chief calls them.
+        callbacks: Keras's, but for those that set the learning rate. Their logs have `loss`, and
+            after an epoch `val_map`, `val_map50` and `val_map75`. Only the chief calls them.
         overwrite: Start again, and replace the folder's finished or unfinished run.
         strategy: None takes the workers in `TF_CONFIG` if it is set, or else all GPUs.
         report: Receives each line of progress.
@@ -66,6 +68,10 @@ def train(
     """
     folder, recipe = RunFolder(out, overwrite), recipe or Recipe()
     folder.check()
+    for callback in callbacks:
+        if isinstance(callback, _SETTING_THE_RATE):
+            name = type(callback).__name__
+            raise ValueError(f"`callbacks` has a {name}, but `recipe` schedules the learning rate.")
     if not dataset.samples:
         raise ValueError("`dataset` has no images to train on.")
     for images in filter(None, (dataset, validation)):
