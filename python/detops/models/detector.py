@@ -137,7 +137,7 @@ class Detector(keras.Model):
             )
         else:
             backbone = other_backbones.adapt(backbone, self.image_size, self.anchor_sizes)
-        self.backbone = backbone
+        self.backbone: keras.layers.Layer = backbone
         grids = [tuple(features.shape[1:3]) for features in self._features(self._blank(), False)]
         self._levels = plan_levels(self.image_size, grids, self.anchor_sizes)
 

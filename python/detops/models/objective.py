@@ -9,8 +9,6 @@ from detops.boxes.selection import take
 from detops.losses import multibox_loss
 from detops.models.heads import AnchorHead
 
-MINING = {"negative_mining_ratio": 3, "minimum_negative_samples": 8}
-
 
 def anchor_loss(
     head: AnchorHead, deltas: tf.Tensor, logits: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor
@@ -26,7 +24,12 @@ def anchor_targets(
     """Matches boxes as if none were thinner than a cell, so that none falls between anchors."""
     anchors, cell = head.anchors(), max(head.levels[0].stride)
     targets = ops.multibox_target(
-        _at_least(anchors, cell), _at_least(boxes, cell), labels, logits, **MINING
+        _at_least(anchors, cell),
+        _at_least(boxes, cell),
+        labels,
+        logits,
+        negative_mining_ratio=3,
+        minimum_negative_samples=8,
     )
     matched = _at_least(take(boxes, targets.matches), 0.5)  # A side of 0 has no logarithm.
     return targets._replace(boxes=encode_boxes(anchors, matched))
