@@ -8,8 +8,10 @@ from tests.support.processes import run_command
 
 CUT_AFTER_THE_FIRST_EPOCH = """
 import os, sys
+from detops_cli.__main__ import load_tensorflow, main
+
+load_tensorflow(for_training=True)  # as the command would, were it the first to import it
 from detops.training.folder import RunFolder
-from detops_cli.__main__ import main
 
 save = RunFolder.save_checkpoint
 RunFolder.save_checkpoint = lambda *arguments: (save(*arguments), os.truncate(sys.argv[1], 9999))

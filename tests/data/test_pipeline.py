@@ -95,7 +95,7 @@ def test_a_box_is_dropped_once_it_is_mostly_out_of_view():
 
 @pytest.mark.parametrize("vertical", [False, True])
 def test_images_are_turned_upside_down_only_on_request(vertical):
-    augmentation = data.Augmentation(zoom=0, shift=0, vertical_flip=vertical)
+    augmentation = data.Augmentation(zoom=0, shift=0, horizontal_flip=True, vertical_flip=vertical)
     pixels = np.arange(12, dtype=np.uint8).reshape(2, 2, 3)
     views = [augmentation.choose_view(pixels, np.random.default_rng(s)) for s in range(30)]
     assert {view.of_pixels(pixels)[0, 0, 0] for view in views} == (
