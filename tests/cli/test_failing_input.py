@@ -19,7 +19,8 @@ sys.exit(main(sys.argv[2:]))
 """
 
 
-def test_the_run_ends_with_one_line_and_resumes(tmp_path, capsys):
+def test_the_run_ends_with_one_line_and_resumes(tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)  # JAX sets it when it is imported.
     # Large enough that other images are still being decoded when this one fails.
     image = encoded(
         np.random.default_rng(0).integers(0, 256, (960, 1280, 3), np.uint8), compress_level=1

@@ -8,9 +8,9 @@ from tensorflow.python.framework.load_library import load_pluggable_device_libra
 
 # All of these have kernels for a real GPU.
 STOCK_OPS = """
-    AddN AddV2 All BatchMatMulV2 Bitcast BroadcastTo Cast ConcatV2 Equal Fill MatMul Mul Neg Pack
-    RealDiv Reciprocal Rsqrt RsqrtGrad SelectV2 Slice Softmax SplitV Square StridedSlice Sub Sum
-    Transpose Unpack UnsortedSegmentSum ZerosLike
+    Add AddN AddV2 All BatchMatMulV2 Bitcast BroadcastTo Cast ConcatV2 Equal Fill MatMul Mul Neg
+    Pack RealDiv Reciprocal Rsqrt RsqrtGrad SelectV2 Slice Softmax SplitV Square StridedSlice Sub
+    Sum Transpose Unpack UnsortedSegmentSum ZerosLike
 """.split()  # noqa: SIM905
 
 # Global, and before detops, so that its symbols take the place of the kernel library's.
