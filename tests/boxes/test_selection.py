@@ -129,3 +129,36 @@ def test_one_box_may_have_several_classes_but_padding_and_nan_have_none(mode):
     found = run(mode, "decode_detections", tensors, max_outputs=3)
     assert found.labels.tolist() == [[0, 1, -1]]
     assert found.boxes.tolist() == [[[-4, 0, 8, 8], [-4, 0, 8, 8], [0, 0, 0, 0]]]
+
+
+@in_modes()
+@pytest.mark.parametrize(("threshold", "right"), [(0.5, 17), (0.7, 18.4), (0.85, 20), (1, 20)])
+def test_a_kept_box_moves_to_the_mean_of_the_near_candidates_of_its_class(mode, threshold, right):
+    rights = [20, 16, 12.8, 19, np.nan]  # With the first, IoUs of 0.8, 0.64 and 0.95.
+    scores = [[0.9, 0], [0.6, 0], [0.5, 0], [0, 0.4], [0.9, 0]]
+    tensors = {
+        "anchors": np.float32([[0, 0, x, 10] for x in rights]),
+        "deltas": np.zeros((1, 5, 4), np.float32),
+        "logits": np.log(np.float32([[[1 - sum(row), *row] for row in scores]]) + 1e-20),
+    }
+    found = run(mode, "decode_detections", tensors, max_outputs=3, voting_threshold=threshold)
+    assert found.labels.tolist() == [[0, 1, -1]]
+    assert_close(found.scores, [[0.9, 0.4, 0]], 1e-6)
+    assert_close(found.boxes, [[[0, 0, right, 10], [0, 0, 19, 10], [0, 0, 0, 0]]], 1e-6)
+
+
+@in_modes()
+@pytest.mark.parametrize(("batch", "num_anchors"), [(0, 5), (2, 0), (2, 40)])
+def test_voting_changes_only_the_boxes_and_keeps_them_in_the_image(mode, batch, num_anchors):
+    tensors = predictions("decode_detections", np.random.default_rng(0), batch, num_anchors)
+    plain = run(mode, "decode_detections", tensors, **SMALL)
+    voted = run(mode, "decode_detections", tensors, **SMALL, voting_threshold=0.1)
+    np.testing.assert_equal(voted[1:], plain[1:])
+    assert np.array_equal(voted.boxes, plain.boxes) == (batch * num_anchors == 0)
+    assert (voted.boxes[..., 2:] <= tensors["image_size"][:, None, ::-1]).all()
+
+
+def test_a_voting_threshold_out_of_range_is_refused():
+    tensors = predictions("decode_detections", np.random.default_rng(0), 1, 5)
+    with pytest.raises(ValueError, match="`voting_threshold` must be from 0 to 1, but it is 70"):
+        detops.decode_detections(**tensors, voting_threshold=70)

@@ -133,6 +133,7 @@ def test_the_stored_config_keeps_its_form(tmp_path):
         "max_detections": 100,
         "score_threshold": 0.01,
         "iou_threshold": 0.5,
+        "voting_threshold": 0.7,
         "class_thresholds": None,
         "training_images": None,
         "trainable": True,

@@ -8,12 +8,14 @@ import tensorflow as tf
 from detops.arguments import (
     ArgumentValueError,
     TensorLike,
+    number_in,
     op_function,
     real_tensors,
     refuse_autocast,
 )
 from detops.boxes.coding import decode_boxes
 from detops.boxes.selection import best_candidates, clip_boxes, is_usable, take
+from detops.boxes.voting import vote
 from detops.ops import nms
 from detops.ops.targets import SSD_VARIANCES
 
@@ -45,6 +47,7 @@ def decode_detections(
     max_candidates: int | None = 2000,
     score_threshold: float = 0.01,
     iou_threshold: float = 0.45,
+    voting_threshold: float | None = None,
     variances: Sequence[float] = SSD_VARIANCES,
 ) -> Detections:
     """Turns the predictions that `multibox_loss` trains into labelled boxes, as SSD does.
@@ -64,6 +67,8 @@ def decode_detections(
         max_candidates: How many candidates per image enter suppression; None for all.
         score_threshold: A candidate needs a probability above this.
         iou_threshold: A box suppresses those of its class that it overlaps by more.
+        voting_threshold: If given, a kept box moves to the mean, weighted by score, of its class's
+            candidates that it overlaps by more. That places it more exactly.
         variances: The four divisors that the deltas were encoded with.
 
     Returns:
@@ -109,4 +114,11 @@ def decode_detections(
         score_threshold=score_threshold,
         labels=labels,
     )
-    return Detections(take(boxes, kept), take(scores, kept), take(labels, kept, fill=-1), counts)
+    if voting_threshold is None:
+        boxes = take(boxes, kept)
+    else:
+        threshold = number_in("voting_threshold", voting_threshold, 0, 1)
+        boxes = vote(boxes, scores, labels, kept, threshold)
+        if image_size is not None:  # A mean may be rounded past the edge.
+            boxes = clip_boxes(boxes, image_size)
+    return Detections(boxes, take(scores, kept), take(labels, kept, fill=-1), counts)

@@ -35,9 +35,13 @@ def paired_iou(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
 
 
 def intersection_and_union(first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    near = tf.maximum(first[..., :2], second[..., :2])
-    far = tf.minimum(first[..., 2:], second[..., 2:])
-    intersection = area(tf.maximum(far - near, 0))
+    # One axis at a time, since TensorFlow is slow to broadcast over a last axis of two.
+    def shared(axis: int) -> tf.Tensor:
+        near = tf.maximum(first[..., axis], second[..., axis])
+        far = tf.minimum(first[..., axis + 2], second[..., axis + 2])
+        return tf.maximum(far - near, 0)
+
+    intersection = shared(0) * shared(1)
     return intersection, area(sides(first)) + area(sides(second)) - intersection
 
 

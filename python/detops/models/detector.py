@@ -68,6 +68,8 @@ class Detector(keras.Model):
         max_detections: Rows in the result.
         score_threshold: A detection needs a score above this. The default is low, as mAP needs.
         iou_threshold: A detection suppresses those of its class that it overlaps by more.
+        voting_threshold: A detection moves to the weighted mean of the candidates that it overlaps
+            by more; see `decode_detections`. None leaves it where it is.
         class_thresholds: The score of each class from which its boxes are worth showing. Training
             sets them, for `detops detect`. The method `detect` does not apply them.
     """
@@ -81,6 +83,7 @@ class Detector(keras.Model):
         "max_detections",
         "score_threshold",
         "iou_threshold",
+        "voting_threshold",
         "class_thresholds",
     )
     # Those that decide the layers, and so cannot change.
@@ -99,6 +102,7 @@ class Detector(keras.Model):
         max_detections: int = 100,
         score_threshold: float = 0.01,
         iou_threshold: float = 0.5,
+        voting_threshold: float | None = 0.7,
         class_thresholds: Sequence[float] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -111,6 +115,9 @@ class Detector(keras.Model):
         self.max_detections = integer("max_detections", max_detections, minimum=1)
         self.score_threshold = number_in("score_threshold", score_threshold, 0, 1)
         self.iou_threshold = number_in("iou_threshold", iou_threshold, 0, 1)
+        if voting_threshold is not None:
+            voting_threshold = number_in("voting_threshold", voting_threshold, 0, 1)
+        self.voting_threshold = voting_threshold
         self.class_thresholds = check_class_thresholds(class_thresholds, len(self.class_names))
         self.training_images: TrainingImages | None = None
 
@@ -173,6 +180,7 @@ class Detector(keras.Model):
             max_outputs=self.max_detections,
             score_threshold=self.score_threshold,
             iou_threshold=self.iou_threshold,
+            voting_threshold=self.voting_threshold,
         )
         return {name: rows[:batch] for name, rows in found._asdict().items()}
 
@@ -256,7 +264,7 @@ class Detector(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        options = dict(config)
+        options = {"voting_threshold": None, **config}  # A model stored without it did not vote.
         backbone = keras.saving.deserialize_keras_object(options["backbone"], custom_objects)
         images = options.pop("training_images", None)
         model = sublayers.from_config(cls, options | {"backbone": _Stored(backbone)})
