@@ -150,6 +150,10 @@ def test_shuffling_gives_every_image_once(dataset):
     assert sorted(plain) == sorted(shuffled)
 
 
+def test_no_autotuning_thread_can_hold_up_the_end_of_a_pass(dataset):
+    assert data.batches(dataset, SIZE, 2).skip(1).options().autotune.enabled is False
+
+
 def test_crowds_are_not_trained_on(tmp_path):
     write(tmp_path, {"a.jpg": image(), "a.json": coco({"a.jpg": [CAT]}, each={"iscrowd": 1})})
     assert epoch(data.read(tmp_path), augment=True)[2].tolist() == [[-1]]

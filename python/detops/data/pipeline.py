@@ -115,7 +115,11 @@ def batches(
         .apply(tf.data.experimental.assert_cardinality(len(samples)))
         .map(example, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True)
     )
-    return examples.batch(batch_size).prefetch(2)
+    # TensorFlow's autotuning thread can miss the end of a pass, which then waits up to a minute
+    # for it to wake. Without it, AUTOTUNE means a call for each core.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return examples.batch(batch_size).prefetch(2).with_options(options)
 
 
 def failure_in(error: tf.errors.OpError) -> str:
