@@ -162,6 +162,8 @@ def test_fine_tuning_keeps_what_was_learned_of_the_shared_classes(kind, shapes, 
     np.testing.assert_allclose(new[1], old[1], atol=1e-5)
     np.testing.assert_allclose(new[2][..., 3], old[2][..., 1], atol=1e-5)
     assert np.abs(new[2][..., 1:3]).max() < 0.1 * np.abs(old[2][..., 1:]).max()
+    plain = kind.for_dataset(shapes, weights=tmp_path, image_size=None, voting_threshold=None)
+    assert (plain.image_size, plain.voting_threshold) == (source.image_size, None)
     with pytest.raises(ValueError, match="`backbone` is 'resnet50', but"):
         kind.for_dataset(shapes, weights=tmp_path, backbone="resnet50")
     with pytest.raises(ValueError, match=f"holds {kind.__name__}, not"):

@@ -68,7 +68,8 @@ def decode_detections(
         score_threshold: A candidate needs a probability above this.
         iou_threshold: A box suppresses those of its class that it overlaps by more.
         voting_threshold: If given, a kept box moves to the mean, weighted by score, of its class's
-            candidates that it overlaps by more. That places it more exactly.
+            boxes that it overlaps by more, even those under `score_threshold`. That places it more
+            exactly, at a cost in proportion to `max_outputs * max_candidates`.
         variances: The four divisors that the deltas were encoded with.
 
     Returns:

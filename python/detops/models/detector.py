@@ -68,8 +68,8 @@ class Detector(keras.Model):
         max_detections: Rows in the result.
         score_threshold: A detection needs a score above this. The default is low, as mAP needs.
         iou_threshold: A detection suppresses those of its class that it overlaps by more.
-        voting_threshold: A detection moves to the weighted mean of the candidates that it overlaps
-            by more; see `decode_detections`. None leaves it where it is.
+        voting_threshold: A detection moves to the weighted mean of its class's boxes that it
+            overlaps by more; see `decode_detections`. None leaves it where it is.
         class_thresholds: The score of each class from which its boxes are worth showing. Training
             sets them, for `detops detect`. The method `detect` does not apply them.
     """
@@ -291,7 +291,8 @@ class Detector(keras.Model):
         source = load_model(find_model(path))
         if type(source) is not cls:
             raise ValueError(f"{path} holds {type(source).__name__}, not {cls.__name__}.")
-        options = {name: value for name, value in options.items() if value is not None}
+        chosen_if_none = ("backbone", "image_size", "anchor_sizes")
+        options = {k: v for k, v in options.items() if v is not None or k not in chosen_if_none}
         for name in {"backbone", "deformable_convolution", *cls.FIXED_OPTIONS} & options.keys():
             if name != "image_size" and options[name] != getattr(source, name, None):
                 raise ValueError(f"`{name}` is {options[name]!r}, but {path} decides it.")
