@@ -47,10 +47,13 @@ def grids(model):
     ],
 )
 def test_an_application_gets_its_own_preprocessing_and_finer_maps(make, module):
-    application = make(include_top=False, weights=None, input_shape=(*SIZE, 3))
-    maps = adapt(application, SIZE, ANCHORS)(IMAGES)
-    assert [round(np.log2(SIZE[1] / x.shape[2])) for x in maps][:2] == [3, 4]
-    expected = application(module.preprocess_input(IMAGES.copy()))
+    # Inception does not pad, so a small image leaves its last map too few cells to be used.
+    images = np.tile(IMAGES, (1, 3, 2, 1)) if "Inception" in make.__name__ else IMAGES
+    size = images.shape[1:3]
+    application = make(include_top=False, weights=None, input_shape=(*size, 3))
+    maps = adapt(application, size, ANCHORS)(images)
+    assert [round(np.log2(size[1] / x.shape[2])) for x in maps][:2] == [3, 4]
+    expected = application(module.preprocess_input(images.copy()))
     np.testing.assert_allclose(maps[-1], expected, atol=1e-4 * np.abs(expected).max())
 
 

@@ -117,7 +117,8 @@ def name_of(variant):
     ],
 )
 def test_xla_gives_what_the_plain_graph_does(variant):
-    model, batch = detector(variant), tiny.batch([3, 1], ragged=variant.ragged)
+    # With few boxes, one ReLU that half precision rounds across zero holds much of the gradient.
+    model, batch = detector(variant), tiny.batch([9, 6], ragged=variant.ragged)
     want, got = results(model, batch, False), results(model, batch, True)
     tolerance = TOLERANCES[variant.policy]
     for name in "evaluate", "fit", "step":
