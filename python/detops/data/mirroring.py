@@ -75,8 +75,9 @@ def _edges(crops: np.ndarray) -> np.ndarray:
     down, across = np.gradient(crops, axis=(1, 2))
     strength, angle = np.hypot(down, across), np.arctan2(down, across)
     cells = (len(crops), _CELLS, _CELL, _CELLS, _CELL, 3)
+    # The power is even, but NumPy takes 30 times as long over negative numbers.
     histograms = [
-        (strength * np.cos(angle - direction) ** 8).reshape(cells).sum(axis=(2, 4, 5))
+        (strength * np.abs(np.cos(angle - direction)) ** 8).reshape(cells).sum(axis=(2, 4, 5))
         for direction in np.arange(_DIRECTIONS, dtype=np.float32) * np.pi / _DIRECTIONS
     ]
     features = np.stack(histograms, -1).reshape(len(crops), -1)
