@@ -80,15 +80,16 @@ def test_pieces_with_known_shapes_and_variables(compiled, monkeypatch):
     assert_results_close(gradients(), want, 1e-5)
 
 
+@in_modes(COMPILED)
 @pytest.mark.parametrize("dtype", HALF_TYPES, ids=str)
-def test_half_precision_pieces_are_summed_in_float32(dtype, monkeypatch):
+def test_half_precision_pieces_are_summed_in_float32(mode, dtype, monkeypatch):
     # Only under XLA do the pieces keep their type. Here 17 of them read the one cell.
     one = np.ones((1, 1, 1, 1))
     offsets = np.array([[[[0, 8 - x] for x in range(17)]]])
     call = Call("deform_conv2d", features=one, offsets=offsets, kernel=one, padding=(0, 8))
     upstream = np.array([2048] + [1] * 16, dtype).reshape(1, 1, 17, 1)
     monkeypatch.setattr(deform_conv, "SCRATCH_BYTES", 1)
-    gradients = COMPILED.gradients(call.astype(dtype), upstream)
+    gradients = mode.gradients(call.astype(dtype), upstream)
     assert gradients["features"].item() == gradients["kernel"].item() == 2064
 
 
