@@ -2,11 +2,15 @@
 #include "cc/core/typed_op_def.h"
 #include "cc/ops/check_row_lengths/op.h"
 #include "cc/ops/deform_conv/op.h"
+#include "cc/ops/deformable_attention/op.h"
 #include "cc/ops/lattice/op.h"
+#include "cc/ops/linear_assignment/op.h"
 #include "cc/ops/multibox_target/op.h"
 #include "cc/ops/nms/op.h"
 #include "cc/ops/roi_align/op.h"
 #include "cc/ops/roi_max_pool/op.h"
+#include "cc/ops/rotated_box_iou/op.h"
+#include "cc/ops/rotated_roi_align/op.h"
 #include "cc/ops/swap_axes/op.h"
 #include "cc/ops/target_assign/op.h"
 
@@ -22,7 +26,11 @@ const std::vector<const OpDef*>& Ops() {
   static const auto& ops = Define<RoiMaxPool, RoiMaxPoolGrad, RoiMaxPoolSelect,             //
                                   RoiSample, RoiSampleGrad, RoiSampleOffsetsGrad,           //
                                   DeformSample, DeformSampleGrad, DeformSampleOffsetsGrad,  //
-                                  MultiBoxTarget, TargetAssign, Nms,                        //
+                                  MultilevelRoiAlign, MultilevelRoiAlignGrad,               //
+                                  RotatedRoiAlign, RotatedRoiAlignGrad, RotatedBoxIou,      //
+                                  DeformableAttention, DeformableAttentionGrad,             //
+                                  MultiBoxTarget, TargetAssign, LinearAssignment,           //
+                                  Nms, RotatedNms, SoftNms,                                 //
                                   LatticeBuild, LatticeBuildGrad, LatticeFilter,            //
                                   LatticeFilterWeightsGrad, MeanFieldUpdate,                //
                                   SwapAxes, CheckRowLengths>();

@@ -15,9 +15,10 @@ struct MultiBoxTarget : OpBase {
   int64_t minimum_negative_samples = 0;
   int64_t ignore_label = -1;
   float variance_x = 0.1f, variance_y = 0.1f, variance_width = 0.2f, variance_height = 0.2f;
+  bool padded_anchors = false;  // whether an anchor of four zeros is padding, and so no negative
   DETOPS_FIELDS(overlap_threshold, negative_mining_ratio, negative_mining_thresh,
                 minimum_negative_samples, ignore_label, variance_x, variance_y, variance_width,
-                variance_height)
+                variance_height, padded_anchors)
 
   template <typename T>
   struct Args {

@@ -52,4 +52,22 @@ Dims<5> RoiSampleAttrs::SampledShape(const Dims<4>& features, const Dims<3>& roi
   return {grid[0], grid[1], rows, cols, channels};
 }
 
+Dims<5> MultilevelAttrs::AlignedShape(const Inputs<float>& inputs) const {
+  RequireBetween("levels", levels, 1, kMaxLevels);
+  RequireBetween("sampling_ratio", sampling_ratio, 0, kMaxSamplingRatio);
+  RequireBetween("canonical_level", canonical_level, -64, 64);
+  Require(std::isfinite(canonical_size) && canonical_size > 0,
+          "`canonical_size` must be positive and finite, but it is ", canonical_size, ".");
+  Dims<4> finest = inputs.level0.shape;
+  for (int level = 1; level < levels; ++level) {
+    const Dims<4> map = inputs.maps()[level].shape;
+    RequireMap(map);
+    Require(Agree(map[0], finest[0]) && Agree(map[3], finest[3]),
+            "all `features` must have the same batch size and channels, but level 0 has shape ",
+            finest, " and level ", level, " has shape ", map, ".");
+    finest = {Either(finest[0], map[0]), finest[1], finest[2], Either(finest[3], map[3])};
+  }
+  return PooledShape(finest, inputs.rois.shape);
+}
+
 }  // namespace detops

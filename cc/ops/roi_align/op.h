@@ -1,8 +1,9 @@
 // The raw op behind roi_align, and behind the other ROI ops whose bins are weighted sums of cells:
 // roi_pool(method="bilinear"), psroi_pool and deformable_psroi_pool. They differ only in where a
-// bin's samples lie, which geometry.h defines.
+// bin's samples lie, which geometry.h defines. multilevel_roi_align's ops are at the end.
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "cc/common/rois/attrs.h"
@@ -12,8 +13,6 @@ namespace detops {
 enum class Sampling { kBilinear, kAlign, kAverage, kDeformable };
 
 struct RoiSampleAttrs : RoiGridAttrs {
-  static constexpr int64_t kMaxSamplingRatio = 1024;
-
   // "bilinear" (roi_pool), "align" (roi_align), "average" (psroi_pool) or "deformable".
   std::string method = "bilinear";
   // Position-sensitive pooling: output channel d of a bin in group cell (i, j) reads the input
@@ -88,6 +87,74 @@ struct RoiSampleOffsetsGrad : RoiSampleAttrs {
     RequireGrad(args.grad.shape,
                 SampledShape(args.features.shape, args.rois.shape, args.offsets.shape));
     args.offsets_grad.shape = args.offsets.shape;
+  }
+};
+
+// Pools each ROI from the level of a pyramid that suits its size (pyramid.h). An op has a fixed
+// number of tensors, so there is one for each possible level. Those past `levels` are not read.
+struct MultilevelAttrs : RoiGridAttrs {
+  static constexpr int kMaxLevels = 8;
+
+  int64_t levels = 1;  // `spatial_scale` is that of level 0, and halves from each to the next
+  int64_t sampling_ratio = 0;
+  bool aligned = true;
+  // A square ROI of this side goes to this level, which need not exist.
+  float canonical_size = 224;
+  int64_t canonical_level = 0;
+  DETOPS_FIELDS(rows, cols, spatial_scale, levels, sampling_ratio, aligned, canonical_size,
+                canonical_level)
+
+  template <typename T>
+  struct Inputs {
+    In<T, 4> level0, level1, level2, level3, level4, level5, level6, level7;
+    In<float, 3> rois;
+
+    std::array<In<T, 4>, kMaxLevels> maps() const {
+      return {level0, level1, level2, level3, level4, level5, level6, level7};
+    }
+  };
+
+  const char* Function() const { return "multilevel_roi_align"; }
+  Dims<5> AlignedShape(const Inputs<float>& inputs) const;
+};
+
+struct MultilevelRoiAlign : MultilevelAttrs {
+  static constexpr const char* kName = "MultilevelRoiAlign";
+
+  template <typename T>
+  struct Args : Inputs<T> {
+    Out<T, 5> pooled;
+    DETOPS_FIELDS(this->level0, this->level1, this->level2, this->level3, this->level4,
+                  this->level5, this->level6, this->level7, this->rois, pooled)
+  };
+
+  void Infer(Args<float>& args) const { args.pooled.shape = AlignedShape(args); }
+};
+
+// The transpose of MultilevelRoiAlign. Of the levels it reads only the shapes.
+struct MultilevelRoiAlignGrad : MultilevelAttrs {
+  static constexpr const char* kName = "MultilevelRoiAlignGrad";
+
+  template <typename T>
+  struct Args : Inputs<T> {
+    In<T, 5> grad;
+    Out<T, 4> grad0, grad1, grad2, grad3, grad4, grad5, grad6, grad7;  // empty past `levels`
+    DETOPS_FIELDS(this->level0, this->level1, this->level2, this->level3, this->level4,
+                  this->level5, this->level6, this->level7, this->rois, grad, grad0, grad1, grad2,
+                  grad3, grad4, grad5, grad6, grad7)
+
+    std::array<Out<T, 4>, kMaxLevels> map_grads() const {
+      return {grad0, grad1, grad2, grad3, grad4, grad5, grad6, grad7};
+    }
+  };
+
+  void Infer(Args<float>& args) const {
+    RequireGrad(args.grad.shape, AlignedShape(args));
+    int level = 0;
+    for (auto* grad : {&args.grad0, &args.grad1, &args.grad2, &args.grad3, &args.grad4, &args.grad5,
+                       &args.grad6, &args.grad7}) {
+      grad->shape = level < levels ? args.maps()[level++].shape : Dims<4>{};
+    }
   }
 };
 

@@ -10,7 +10,7 @@ Graphs that are exported without our ops check values with `assertions` instead.
 from detops.arguments.errors import ArgumentTypeError, ArgumentValueError, errors_of, op_function
 from detops.arguments.per_image import Rows, index_rows, rows, with_row_shape, with_rows_of
 from detops.arguments.precision import refuse_autocast, refuse_half
-from detops.arguments.rois import RoiInputs, roi_inputs
+from detops.arguments.rois import RoiInputs, regions, roi_inputs
 from detops.arguments.scalars import (
     IntPair,
     choice,
@@ -71,6 +71,7 @@ __all__ = [
     "refuse_autocast",
     "refuse_half",
     "refuse_unused",
+    "regions",
     "roi_inputs",
     "rows",
     "shared_grid",

@@ -28,28 +28,29 @@ def roi_inputs(
 ) -> RoiInputs:
     """Checks the tensors of a ROI op against each other."""
     features = feature_map("features", floats("features", features), data_format)
-    rois = _rois(rois, features)
+    rois = regions(rois, features)
     if offsets is not None:
         offsets = _offsets(offsets, rois, real_type(features.dtype), data_format)
     return RoiInputs(features, rois, offsets, data_format)
 
 
-def _rois(value: TensorLike, features: tf.Tensor) -> Rows:
+def regions(value: TensorLike, features: tf.Tensor, coordinates: int = 4) -> Rows:
+    """Checks `rois`, whose boxes have this many coordinates, against a batch of maps."""
     refuse_autocast(rois=value)
     rois = rows("rois", value, tf.float32)
-    axes = "(rois, 5) or (batch, rois, 4)"
+    axes = f"(rois, {1 + coordinates}) or (batch, rois, {coordinates})"
     if rois.shape.rank is None:
         raise ArgumentValueError(f"`rois` must have shape {axes}, but its rank is unknown.")
     if rois.shape.rank == 1 and rois.shape[0] == 0:
-        rois = tf.reshape(rois, [0, 5])
+        rois = tf.reshape(rois, [0, 1 + coordinates])
     is_ragged = isinstance(rois, tf.RaggedTensor)
     is_flat = not is_ragged and rois.shape.rank == 2 and rois.shape[1] != 0
     if is_flat:
-        refuse_shuffled_rois()
+        refuse_shuffled_rois(1 + coordinates)
     else:
-        rois = with_row_shape("rois", rois, [4], axes)
+        rois = with_row_shape("rois", rois, [coordinates], axes)
 
-    columns = 5 if is_flat else 4
+    columns = coordinates + is_flat
     if rois.shape[-1] not in (None, columns):
         raise ArgumentValueError(f"`rois` must have shape {axes}, but it is {rois.shape}.")
     if not (is_flat or rois.shape[:1].is_compatible_with(features.shape[:1])):

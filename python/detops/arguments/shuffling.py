@@ -13,23 +13,23 @@ from keras.src.backend.common import global_state
 from detops.arguments.errors import ArgumentValueError
 
 
-def refuse_shuffled_rois() -> None:
+def refuse_shuffled_rois(columns: int) -> None:
     """A batch cannot tell that it was shuffled, so this looks at the call of `fit` itself."""
     if not global_state.get_global_attribute("name_scope_stack"):  # No layer is being called.
         return
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_name == "fit" and isinstance(frame.f_locals.get("self"), keras.Model):
             arrays = keras.tree.flatten([frame.f_locals.get("x"), frame.f_locals.get("y")])
-            if frame.f_locals.get("shuffle") and any(map(_are_flat_rois, arrays)):
+            if frame.f_locals.get("shuffle") and any(_are_flat_rois(x, columns) for x in arrays):
                 raise ArgumentValueError(
-                    "`rois` has rows (image, x1, y1, x2, y2), which `fit` shuffles apart from "
-                    "the images that they name. Pass them as (batch, rois, 4), or batch them "
-                    "yourself with tf.data."
+                    "`rois` has rows that start with an image's index, which `fit` shuffles apart "
+                    f"from the images that they name. Pass them as (batch, rois, {columns - 1}), "
+                    "or batch them yourself with tf.data."
                 )
 
 
-def _are_flat_rois(array: Any) -> bool:
+def _are_flat_rois(array: Any, columns: int) -> bool:
     shape = tuple(getattr(array, "shape", ()))
-    if len(shape) != 2 or shape[1] != 5 or shape[0] < 2:
+    if len(shape) != 2 or shape[1] != columns or shape[0] < 2:
         return False
     return bool(np.isin(np.asarray(array)[:, 0], np.arange(-1, shape[0])).all())

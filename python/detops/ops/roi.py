@@ -17,10 +17,10 @@ from typing import Any
 import tensorflow as tf
 
 from detops import arguments
-from detops._library import raw_op
 from detops.arguments import IntPair, RoiInputs, TensorLike, op_function
-from detops.ops import layout, ragged
+from detops.ops import layout
 from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
+from detops.ops.regions import grid_attrs, pool_regions
 
 
 @op_function
@@ -60,8 +60,8 @@ def roi_pool(
     """
     inputs = arguments.roi_inputs(features, rois, data_format)
     if arguments.choice("method", method, ("max", "bilinear")) == "bilinear":
-        return _pool("RoiSample", inputs, method="bilinear", **_grid(output_size, 1.0))
-    return _pool("RoiMaxPool", inputs, **_grid(output_size, spatial_scale))
+        return _pool("RoiSample", inputs, method="bilinear", **grid_attrs(output_size, 1.0))
+    return _pool("RoiMaxPool", inputs, **grid_attrs(output_size, spatial_scale))
 
 
 @op_function
@@ -106,7 +106,7 @@ def roi_align(
         method="align",
         sampling_ratio=arguments.integer("sampling_ratio", sampling_ratio),
         aligned=arguments.flag("aligned", aligned),
-        **_grid(output_size, spatial_scale),
+        **grid_attrs(output_size, spatial_scale),
         **_groups(output_size if sensitive else 1),
     )
 
@@ -148,7 +148,7 @@ def psroi_pool(
         "RoiSample",
         arguments.roi_inputs(features, rois, data_format),
         method="average",
-        **_grid(output_size, spatial_scale),
+        **grid_attrs(output_size, spatial_scale),
         **_groups(output_size if group_size is None else group_size),
     )
 
@@ -203,15 +203,9 @@ def deformable_psroi_pool(
         method="deformable",
         sampling_ratio=arguments.integer("sampling_ratio", sampling_ratio),
         offset_scale=arguments.number("offset_scale", offset_scale),
-        **_grid(output_size, spatial_scale),
+        **grid_attrs(output_size, spatial_scale),
         **_groups(output_size if group_size is None else group_size),
     )
-
-
-def _grid(output_size: IntPair, spatial_scale: float) -> dict[str, Any]:
-    rows, cols = arguments.int_pair("output_size", output_size)
-    scale = arguments.number("spatial_scale", spatial_scale)
-    return {"rows": rows, "cols": cols, "spatial_scale": scale}
 
 
 def _groups(group_size: IntPair) -> dict[str, Any]:
@@ -220,28 +214,11 @@ def _groups(group_size: IntPair) -> dict[str, Any]:
 
 
 def _pool(op: str, inputs: RoiInputs, **attrs: Any) -> tf.Tensor | tf.RaggedTensor:
-    """Calls a raw op, which is channels-last and takes `(1, rois, 5)` or `(batch, rois, 4)`."""
     features, rois, offsets, data_format = inputs
-    is_ragged = isinstance(rois, tf.RaggedTensor)
-    tensors = {"rois": rois} if offsets is None else {"rois": rois, "offsets": offsets}
-    if is_ragged:
-        images = tf.cast(ragged.images_of(rois), tf.float32)
-        tensors = {name: rows.values for name, rows in tensors.items()}
-        tensors["rois"] = tf.concat([images[:, None], tensors["rois"]], 1)
-    is_one_list = tensors["rois"].shape.rank == 2
-    if is_one_list:
-        tensors = {name: tf.expand_dims(rows, 0) for name, rows in tensors.items()}
-    if offsets is not None:
-        tensors["offsets"] = layout.channels_last(tensors["offsets"], data_format, axis=2)
-    elif op == "RoiSample":
-        tensors["offsets"] = arguments.absent(5, arguments.real_type(features.dtype))
-
-    pooled = raw_op(op, features=layout.channels_last(features, data_format), **tensors, **attrs)
-
-    pooled = layout.in_format(pooled, data_format, axis=2)
-    if is_one_list:
-        pooled = tf.squeeze(pooled, 0)
-    return rois.with_values(pooled) if is_ragged else pooled
+    if offsets is None and op == "RoiSample":
+        attrs["offsets"] = arguments.absent(5, arguments.real_type(features.dtype))
+    features = layout.channels_last(features, data_format)
+    return pool_regions(op, rois, offsets, data_format, features=features, **attrs)
 
 
 @gradient_of("RoiMaxPool")

@@ -1,0 +1,43 @@
+"""Between the forms of `rois` that users pass and those that the raw ROI ops take."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from detops import arguments
+from detops._library import raw_op
+from detops.arguments import IntPair, Rows
+from detops.ops import layout, ragged
+
+
+def grid_attrs(output_size: IntPair, spatial_scale: float) -> dict[str, Any]:
+    rows, cols = arguments.int_pair("output_size", output_size)
+    scale = arguments.number("spatial_scale", spatial_scale)
+    return {"rows": rows, "cols": cols, "spatial_scale": scale}
+
+
+def pool_regions(
+    op: str, rois: Rows, given_offsets: Rows | None, data_format: str, /, **others: Any
+) -> tf.Tensor | tf.RaggedTensor:
+    """Calls a raw op, which takes one list of indexed ROIs or a dense list for each image.
+
+    `given_offsets` and the result are in `data_format`. The maps in `others` are channels-last.
+    """
+    is_ragged = isinstance(rois, tf.RaggedTensor)
+    tensors = {"rois": rois} if given_offsets is None else {"rois": rois, "offsets": given_offsets}
+    if is_ragged:
+        images = tf.cast(ragged.images_of(rois), tf.float32)
+        tensors = {name: rows.values for name, rows in tensors.items()}
+        tensors["rois"] = tf.concat([images[:, None], tensors["rois"]], 1)
+    is_one_list = tensors["rois"].shape.rank == 2
+    if is_one_list:
+        tensors = {name: tf.expand_dims(rows, 0) for name, rows in tensors.items()}
+    if given_offsets is not None:
+        tensors["offsets"] = layout.channels_last(tensors["offsets"], data_format, axis=2)
+
+    pooled = layout.in_format(raw_op(op, **tensors, **others), data_format, axis=2)
+    if is_one_list:
+        pooled = tf.squeeze(pooled, 0)
+    return rois.with_values(pooled) if is_ragged else pooled
