@@ -22,8 +22,21 @@ with contextlib.suppress(ImportError):  # It comes with TensorFlow, which a GPU 
     _EPSILONS[np.dtype(ml_dtypes.bfloat16)] = 2**-7
 HALF_TYPES = list(_EPSILONS)
 
+# A call holds the maps of a pyramid apart, so that each of its tensors is one array.
+LEVELS = tuple(f"level{index}" for index in range(8))
+
 # The arguments that are typed like the features. All other real numbers are coordinates.
-ACTIVATIONS = ("features", "offsets", "mask", "kernel", "values", "logits", "scores")
+ACTIVATIONS = (
+    *("features", *LEVELS, "offsets", "mask", "kernel", "values", "locations", "weights"),
+    *("logits", "scores", "costs"),
+)
+
+
+def with_pyramid(arguments):
+    """The arguments as the function takes them: any levels make up the list `features`."""
+    levels = [arguments[name] for name in LEVELS if name in arguments]
+    others = {name: value for name, value in arguments.items() if name not in LEVELS}
+    return others | {"features": levels} if levels else others
 
 
 class Call:
@@ -51,6 +64,11 @@ class Call:
     def activations(self):
         return {name: array for name, array in self.tensors.items() if name in ACTIVATIONS}
 
+    @property
+    def maps(self):
+        """The tensors that a ROI op pools from. Its others have a row for each ROI."""
+        return {k: array for k, array in self.tensors.items() if k in ("features", *LEVELS)}
+
     def replace(self, **arguments):
         return Call(self.op, **{**self.arguments, **arguments})
 
@@ -68,10 +86,10 @@ class Reference:
     """The NumPy references as an implementation."""
 
     def forward(self, call):
-        return getattr(references, call.op)(**call.arguments)
+        return getattr(references, call.op)(**with_pyramid(call.arguments))
 
     def gradients(self, call, upstream):
-        return getattr(references, f"{call.op}_grad")(upstream, **call.arguments)
+        return getattr(references, f"{call.op}_grad")(upstream, **with_pyramid(call.arguments))
 
 
 def has_gradients(call):
@@ -88,7 +106,8 @@ def named(result):
     if isinstance(result, dict):
         return result
     if isinstance(result, tuple):
-        return dict(zip(getattr(result, "_fields", ("indices", "counts")), result, strict=True))
+        kept = ("indices", "scores", "counts") if len(result) == 3 else ("indices", "counts")
+        return dict(zip(getattr(result, "_fields", kept), result, strict=True))
     return {"output": result}
 
 
@@ -124,6 +143,8 @@ def tolerance(call):
         if array.dtype in HALF_TYPES and (has_gradients(call) or call.op == "dense_crf"):
             # A result is rounded once, or twice where it passes between two kernels.
             return 2 * _EPSILONS[array.dtype]
+    if call.op.startswith("rotated"):
+        return 1e-4
     return {"dense_crf": 1e-4, "roi_pool": 2e-5, "target_assign": 0}.get(call.op, 1e-5)
 
 

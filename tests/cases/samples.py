@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from tests.cases.calls import Call
+from tests.cases.calls import LEVELS, Call
 from tests.references import CRFKernel
 from tests.references.sizes import convolution_grid, pair
 
@@ -18,6 +18,12 @@ def scattered_boxes(rng, *shape, size=0.4):
     """Boxes centred in the unit square, with sides up to `size`."""
     centre, half = rng.random((*shape, 2)), rng.uniform(0.05, 0.5, (*shape, 2)) * size
     return np.concatenate([centre - half, centre + half], axis=-1).astype(np.float32)
+
+
+def turned(rng, boxes):
+    """Corner boxes as rotated ones, at angles of up to more than a half turn either way."""
+    low, high, angles = boxes[..., :2], boxes[..., 2:], rng.uniform(-4, 4, (*boxes.shape[:-1], 1))
+    return np.concatenate([(low + high) / 2, high - low, angles], axis=-1).astype(np.float32)
 
 
 def _padded_labels(rng, batch, truths):
@@ -42,11 +48,52 @@ def pooling(op, *, shape=(2, 7, 9), depth=3, rois=6, offsets=None, seed=0, **opt
     image = np.where(np.arange(rois) % 6 == 4, -1, np.arange(rois) % batch)
     if op == "deformable_psroi_pool":
         options["offsets"] = offsets and normal(rng, rois, *pair(offsets[0]), 2 * offsets[1])
+    if op == "rotated_roi_align":
+        corners = turned(rng, corners)
     return Call(
         op,
         features=normal(rng, *shape, depth * math.prod(groups)),
         rois=np.column_stack([image, corners]).astype(np.float32),
         **options,
+    )
+
+
+def pyramid(*, shape=(2, 9, 11), levels=3, depth=3, rois=6, finest_scale=0.5, seed=0, **options):
+    """A call of multilevel_roi_align, whose ROIs take the levels in turn. `shape` is level 0's."""
+    rng = np.random.default_rng(seed)
+    batch, *size = shape
+    extent = np.array(size[::-1]) / finest_scale
+    canonical_size = float(extent.min()) / 2 ** (levels - 1)
+    side = canonical_size * 2 ** (np.arange(rois) % levels - 1 + rng.random(rois))
+    half = side[:, None] / 2 * rng.uniform(0.7, 1.4, (rois, 1)) ** [1, -1]
+    centre = rng.random((rois, 2)) * extent
+    image = np.where(np.arange(rois) % 6 == 4, -1, np.arange(rois) % batch)
+    return Call(
+        "multilevel_roi_align",
+        **{
+            name: normal(rng, batch, *(-(-cells // 2**level) for cells in size), depth)
+            for level, name in enumerate(LEVELS[:levels])
+        },
+        rois=np.column_stack([image, centre - half, centre + half]).astype(np.float32),
+        spatial_scales=[finest_scale / 2**level for level in range(levels)],
+        canonical_size=canonical_size,
+        canonical_scale=finest_scale / 2,
+        **options,
+    )
+
+
+def attention(*, batch=2, levels=((5, 7), (3, 2)), queries=4, heads=2, depth=3, points=3, seed=0):
+    """Locations reach past the maps. `points` is a number, or a list with one for each level."""
+    rng = np.random.default_rng(seed)
+    uneven = isinstance(points, list)
+    shape = batch, queries, heads, *([sum(points)] if uneven else [len(levels), points])
+    return Call(
+        "deformable_attention",
+        values=normal(rng, batch, sum(map(math.prod, levels)), heads, depth),
+        level_shapes=list(levels),
+        locations=rng.uniform(-0.2, 1.2, (*shape, 2)).astype(np.float32),
+        weights=normal(rng, *shape),
+        points_per_level=points if uneven else None,
     )
 
 
@@ -106,6 +153,33 @@ def suppression(*, batch=2, boxes=30, classes=0, size=0.6, max_outputs=20, seed=
     )
 
 
+def rotated_suppression(*, seed=0, **options):
+    upright = suppression(seed=seed, **options)
+    boxes = turned(np.random.default_rng(seed + 1), upright["boxes"])
+    return Call("rotated_nms", **upright.arguments | {"boxes": boxes})
+
+
+def soft_suppression(*, seed=0, **options):
+    """Scores are distinct probabilities, since the last bit of a decay could break a tie."""
+    hard = suppression(seed=seed, **options)
+    scores = np.random.default_rng(seed + 1).random(hard["scores"].shape, np.float32)
+    return Call("soft_nms", **hard.arguments | {"scores": scores})
+
+
+def rotated_overlaps(*, batch=2, first=7, second=9, size=0.9, seed=0):
+    rng = np.random.default_rng(seed)
+    boxes1, boxes2 = (
+        turned(rng, scattered_boxes(rng, batch, count, size=size)) for count in (first, second)
+    )
+    return Call("rotated_box_iou", boxes1=boxes1, boxes2=boxes2)
+
+
+def least_cost(*, batch=2, rows=6, columns=9, counts=None, seed=0):
+    """A call of linear_assignment. Its costs are distinct, so that one matching is best."""
+    costs = normal(np.random.default_rng(seed), batch, rows, columns)
+    return Call("linear_assignment", costs=costs, counts=counts and np.int32(counts))
+
+
 def filtering(*, shape=(2, 4, 5), channels=3, dimensions=3, spread=1.0, seed=0, **options):
     rng = np.random.default_rng(seed)
     return Call(
@@ -140,7 +214,10 @@ POOLING = {
         "deformable_psroi_pool", depth=4, offsets=(2, 2), output_size=3, group_size=2
     ),
     "unmoved_pool": pooling("deformable_psroi_pool", output_size=2, sampling_ratio=2),
+    "multilevel_align": pyramid(output_size=(2, 3)),
+    "rotated_align": pooling("rotated_roi_align", output_size=(2, 3), spatial_scale=0.5),
 }
+ATTENTION = {"attention": attention(), "uneven_attention": attention(points=[1, 4])}
 CONVOLUTION = {
     "masked_conv": convolution(padding="same"),
     "grouped_conv": convolution(
@@ -157,10 +234,14 @@ SELECTION = {
     "assignment": assignment(background_label=9),
     "nms": suppression(iou_threshold=0.2),
     "class_nms": suppression(classes=3, iou_threshold=0.1, score_threshold=-0.5),
+    "rotated_nms": rotated_suppression(classes=2, iou_threshold=0.1, score_threshold=-0.5),
+    "soft_nms": soft_suppression(classes=2, sigma=0.1, score_threshold=0.3),
+    "rotated_iou": rotated_overlaps(),
+    "least_cost": least_cost(counts=[8, 4]),
 }
 CRF = {"crf": crf()}
 
-DIFFERENTIABLE = POOLING | CONVOLUTION | FILTERING
+DIFFERENTIABLE = POOLING | ATTENTION | CONVOLUTION | FILTERING
 SINGLE_OPS = DIFFERENTIABLE | SELECTION
 ALL = SINGLE_OPS | CRF
 
@@ -177,6 +258,13 @@ CROWDED = {
     "mining": matching(anchors=9001, truths=60, negative_mining_ratio=3.0),
     "assignment": assignment(anchors=5000, negatives=900),
     "nms": suppression(boxes=3000, size=0.2, max_outputs=300),
+    "multilevel_align": pyramid(output_size=7, levels=2, **_CROWD | {"rois": 600}),
+    "rotated_align": pooling("rotated_roi_align", output_size=7, **_CROWD | {"rois": 600}),
+    "attention": attention(levels=[(4, 4), (2, 2)], queries=700, depth=8),
+    "rotated_nms": rotated_suppression(boxes=1000, size=0.2, max_outputs=70),
+    "soft_nms": soft_suppression(boxes=3000, size=0.2, max_outputs=70),
+    "rotated_iou": rotated_overlaps(first=200, second=150, size=0.3),
+    "least_cost": least_cost(batch=4, rows=300, columns=30, counts=[30, 9, 0, 21]),
 }
 
 
@@ -186,6 +274,8 @@ SPREAD = {
     "tiled_max_pool": pooling("roi_pool", depth=136, **_MAP),
     "tiled_align": pooling("roi_align", depth=131, **_MAP),
     "planes": pooling("deformable_psroi_pool", depth=42, offsets=(3, 2), **_MAP),
+    "tiled_levels": pyramid(depth=131, **_MAP),
+    "tiled_rotated_align": pooling("rotated_roi_align", depth=131, **_MAP),
     "tiled_conv": convolution(shape=(1, 20, 20, 136), kernel=(3, 3, 136, 1), padding="same"),
     "crf": crf(shape=(1, 90, 90), labels=9),
 }
@@ -245,6 +335,21 @@ EMPTY = {
     "assignment-no_negatives": emptied(assignment(), "negatives", axis=1),
     "nms-no_boxes": suppression(boxes=0),
     "nms-no_outputs": suppression(max_outputs=0),
+    "multilevel_align-no_channels": pyramid(output_size=2, depth=0),
+    "rotated_align-no_channels": emptied(POOLING["rotated_align"], "features", axis=3),
+    "attention-no_queries": attention(queries=0),
+    "attention-no_heads": attention(heads=0),
+    "attention-no_channels": attention(depth=0),
+    "attention-no_points": attention(points=0),
+    "attention-a_level_without_points": attention(points=[0, 2]),
+    "rotated_nms-no_boxes": rotated_suppression(boxes=0),
+    "rotated_nms-no_outputs": rotated_suppression(max_outputs=0),
+    "soft_nms-no_boxes": soft_suppression(boxes=0),
+    "soft_nms-no_outputs": soft_suppression(max_outputs=0),
+    "rotated_iou-no_first_boxes": rotated_overlaps(first=0),
+    "rotated_iou-no_second_boxes": rotated_overlaps(second=0),
+    "least_cost-no_rows": least_cost(rows=0),
+    "least_cost-no_columns": least_cost(columns=0),
     "filter-no_points": filtering(shape=(2, 0), normalize="symmetric"),
     "filter-no_channels": filtering(channels=0),
 }

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import detops_kernels
+from tests.cases.calls import LEVELS
 from tests.references import Targets
 from tests.references.lattice import POWERS, crf_positions
 from tests.references.sizes import pair
@@ -95,6 +96,59 @@ def deformable_psroi_pool(run, upstream, **arguments):
     return psroi_pool(run, upstream, method="deformable", **defaults | arguments)
 
 
+def multilevel_roi_align(
+    run, upstream, rois, output_size, spatial_scales, canonical_scale=1 / 16, **arguments
+):
+    used = LEVELS[: len(spatial_scales)]
+    arguments = {
+        **dict.fromkeys(LEVELS, _or_absent(None, 4, arguments["level0"].dtype)),
+        **arguments,
+        **_named_pair("{}", ("rows", "cols"), output_size),
+        "rois": rois[None],
+        "spatial_scale": spatial_scales[0],
+        "levels": len(used),
+        "canonical_level": round(math.log2(spatial_scales[0] / canonical_scale)),
+    }
+    if upstream is None:
+        return run("MultilevelRoiAlign", **arguments)[0]
+    gradients = run("MultilevelRoiAlignGrad", grad=upstream[None], **arguments)
+    return dict(zip(used, gradients, strict=False))
+
+
+def rotated_roi_align(run, upstream, **arguments):
+    return _pool(run, upstream, "RotatedRoiAlign", **arguments)
+
+
+def deformable_attention(
+    run, upstream, values, level_shapes, locations, weights, points_per_level=None
+):
+    def joined(array):
+        """With one axis for the points of all levels."""
+        array = array.astype(_real(values))
+        if points_per_level is not None:
+            return array
+        return array.reshape(*array.shape[:3], math.prod(array.shape[3:5]), *array.shape[5:])
+
+    cells = np.prod(level_shapes, axis=1)
+    levels = np.column_stack([np.cumsum(cells) - cells, level_shapes]).astype(np.int64)
+    arguments = {
+        "values": values,
+        "levels": np.repeat(levels, points_per_level or locations.shape[4], axis=0),
+        "locations": joined(locations),
+        "weights": joined(weights),
+    }
+    if upstream is None:
+        attended = run("DeformableAttention", **arguments)
+        return attended.reshape(*attended.shape[:2], math.prod(attended.shape[2:]))
+    grad = upstream.reshape(*upstream.shape[:2], *values.shape[2:])
+    to_values, to_locations, to_weights = run("DeformableAttentionGrad", grad=grad, **arguments)
+    return {
+        "values": to_values,
+        "locations": to_locations.reshape(locations.shape),
+        "weights": to_weights.reshape(weights.shape),
+    }
+
+
 def deform_conv2d(
     run, upstream, features, offsets, kernel, mask=None, strides=1, padding="valid", dilation_rate=1
 ):
@@ -142,7 +196,7 @@ def multibox_target(
         boxes=boxes.astype(_real(logits)),
         logits=logits,
         negative_mining_ratio=negative_mining_ratio or 0.0,
-        **arguments,
+        **{"padded_anchors": True} | arguments,
     )
     return Targets(*targets)
 
@@ -165,9 +219,30 @@ def target_assign(run, _, encoded_boxes, labels, matches, negatives=None, **attr
     return Targets(*targets, matches)
 
 
-def nms(run, _, scores, labels=None, **arguments):
+def linear_assignment(run, _, costs, counts=None):
+    counts = np.full(len(costs), costs.shape[-1], np.int32) if counts is None else counts
+    return run("LinearAssignment", costs=costs.astype(_real(costs)), counts=counts)
+
+
+def _suppress(run, op, scores, labels=None, **arguments):
     labels = _or_absent(labels, 2, np.int32)
-    return run("Nms", scores=scores.astype(_real(scores)), labels=labels, **arguments)
+    return run(op, scores=scores.astype(_real(scores)), labels=labels, **arguments)
+
+
+def nms(run, _, **arguments):
+    return _suppress(run, "Nms", **arguments)
+
+
+def rotated_nms(run, _, **arguments):
+    return _suppress(run, "RotatedNms", **arguments)
+
+
+def soft_nms(run, _, score_threshold=0.001, **arguments):
+    return _suppress(run, "SoftNms", score_threshold=score_threshold, **arguments)
+
+
+def rotated_box_iou(run, _, **arguments):
+    return run("RotatedBoxIou", **arguments)
 
 
 def _points(array):
@@ -249,10 +324,17 @@ FUNCTIONS = {
         roi_align,
         psroi_pool,
         deformable_psroi_pool,
+        multilevel_roi_align,
+        rotated_roi_align,
+        deformable_attention,
         deform_conv2d,
         multibox_target,
         target_assign,
+        linear_assignment,
         nms,
+        rotated_nms,
+        soft_nms,
+        rotated_box_iou,
         permutohedral_filter,
         dense_crf,
     )

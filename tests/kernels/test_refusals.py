@@ -41,7 +41,8 @@ def assert_nan_only_at(kernels, good, bad, places):
 def test_gpu_gives_nan_for_a_bad_roi(kernels, bad):
     row, column = bad.index
     images = np.s_[:] if column == 0 else int(bad.good["rois"][row, 0])
-    places = {"output": row, "offsets gradient": row, "features gradient": images}
+    places = {"output": row, "offsets gradient": row}
+    places |= {f"{name} gradient": images for name in bad.good.maps}
     assert_nan_only_at(kernels, bad.good, bad.call, places)
 
 
@@ -55,7 +56,7 @@ def test_gpu_gives_nan_for_a_roi_past_the_limit_of_samples(kernels):
 @on_backends()
 @each(samples.POOLING)
 def test_a_padding_roi_is_zero_whatever_its_corners(kernels, call):
-    padded = call.with_entry("rois", 3, [-1, 0, 0, 0, 0])
+    padded = call.with_entry("rois", 3, 0).with_entry("rois", (3, 0), -1)
     assert_nan_only_at(kernels, padded, padded.with_entry("rois", np.s_[3, 1:], np.nan), {})
     assert not kernels.forward(padded)[3].any()
 

@@ -10,7 +10,7 @@ import detops_kernels
 from detops._library import raw_op
 from detops.models import RFCN, SSD, ResNet
 from tests.cases import bad_calls, samples
-from tests.cases.calls import assert_results_close, named
+from tests.cases.calls import assert_results_close, has_gradients, named
 from tests.cases.samples import each
 from tests.kernels.raw_calls import good_calls
 from tests.mock_gpu.plugin import library
@@ -66,7 +66,7 @@ def test_a_step_copies_no_large_tensor_to_the_host(call, form):
     def forward(floats):
         outputs = tf.nest.flatten(as_function(call)(tensors | floats))
         # int32 results likewise go to the host when they leave a function.
-        return tf.bitcast(outputs[0], tf.float32) if call.op == "nms" else outputs[0]
+        return tf.bitcast(outputs[0], tf.float32) if outputs[0].dtype == tf.int32 else outputs[0]
 
     if form == "tape round a function":
         forward = tf.function(forward, autograph=False)
@@ -76,7 +76,7 @@ def test_a_step_copies_no_large_tensor_to_the_host(call, form):
         with tf.GradientTape() as tape:
             tape.watch(sources)
             output = forward(floats)
-        has_gradient = call.op not in ("nms", "multibox_target", "target_assign")
+        has_gradient = has_gradients(call) or call.op == "dense_crf"
         return tape.gradient(output, sources) if has_gradient else [output]
 
     if form == "tape in a function":

@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import detops
+from tests.cases.calls import with_pyramid
 
 
 def as_function(call):
@@ -12,7 +13,7 @@ def as_function(call):
     arguments = dict(call.arguments)
     if "kernels" in arguments:
         arguments["kernels"] = [detops.CRFKernel(*kernel) for kernel in arguments["kernels"]]
-    return lambda tensors: getattr(detops, call.op)(**arguments | tensors)
+    return lambda tensors: getattr(detops, call.op)(**with_pyramid(arguments | tensors))
 
 
 def differentiable(call):

@@ -6,11 +6,18 @@ import tensorflow as tf
 
 import detops
 from tests.cases import samples
-from tests.cases.calls import Reference, assert_results_close, assert_same_bits, named, upstream_for
+from tests.cases.calls import (
+    LEVELS,
+    Reference,
+    assert_results_close,
+    assert_same_bits,
+    named,
+    upstream_for,
+)
 from tests.cases.samples import each
 from tests.ops.modes import EAGER, GRAPH, as_function, in_modes, to_numpy
 
-MAPS = {"features", "values", "positions", "logits", "image", "mask"}
+MAPS = {"features", *LEVELS, "values", "positions", "logits", "image", "mask"}
 
 
 def _widened(array):
@@ -34,7 +41,7 @@ def test_rois_of_any_type(call, dtype):
 
 
 @in_modes(EAGER, GRAPH)
-@each(samples.DIFFERENTIABLE | samples.CRF)
+@each(samples.POOLING | samples.CONVOLUTION | samples.FILTERING | samples.CRF)
 @pytest.mark.sweep(but_every=5)
 def test_channels_first(mode, call):
     # Small maps of known size go through tf.transpose, and the graph's through our own op.
@@ -53,7 +60,7 @@ def test_channels_first(mode, call):
 def _rois_by_image(call, images):
     """The call with its ROIs given to `images`, and its per-ROI tensors without that column."""
     flat = call.with_entry("rois", np.s_[:, 0], images)
-    per_roi = {name: flat[name] for name in flat.tensors.keys() - {"features"}}
+    per_roi = {name: flat[name] for name in flat.tensors.keys() - flat.maps.keys()}
     return flat, per_roi | {"rois": flat["rois"][:, 1:]}
 
 

@@ -36,7 +36,11 @@ def test_features_may_have_any_float_type(mode, dtype, call):
     call = call.astype(dtype)
     got = evaluate(mode, call)
     assert_results_close(got, evaluate(Reference(), call), tolerance(call))
-    typed_like_features = {"output", *(f"{name} gradient" for name in call.activations)}
+    typed_like_features = {f"{name} gradient" for name in call.activations}
+    if call.op not in ("linear_assignment", "rotated_box_iou"):
+        typed_like_features.add("output")
+    if dtype == np.float64:
+        typed_like_features.add("scores")
     for name, array in got.items():
         assert array.dtype in ([dtype] if name in typed_like_features else [np.float32, np.int32])
 
@@ -64,7 +68,7 @@ def test_batch_equals_its_images(call):
         rows = [image]
         if "rois" in alone:
             rows = call["rois"][:, 0] == image
-            alone |= {name: call[name][rows] for name in alone.keys() - {"features"}}
+            alone |= {name: call[name][rows] for name in alone.keys() - call.maps.keys()}
             alone["rois"][:, 0] = 0
         want = {name: array[rows] for name, array in batched.items()}
         assert_results_close(EAGER.forward(call.replace(**alone)), want, 1e-6)

@@ -20,22 +20,23 @@ from tests.ops.modes import COMPILED, as_function
 @pytest.mark.sweep(but_every=3)
 def test_number_of_rois_may_depend_on_data(call, kept):
     kept = np.array(kept, bool)
-    per_roi = call.tensors.keys() - {"features"}
+    per_roi = call.tensors.keys() - call.maps.keys()
     # Rows that are masked out must be neither refused nor pooled.
     call = call.with_entry("rois", (~kept, 0), 99)
 
     def pool_kept(tensors):
         masked = {name: tf.boolean_mask(tensors[name], tensors["kept"]) for name in per_roi}
+        maps = {name: tensors[name] for name in call.maps}
         with tf.GradientTape() as tape:
-            tape.watch(tensors["features"])
-            output = as_function(call)(masked | {"features": tensors["features"]})
-        return {"output": output, "features": tape.gradient(output, tensors["features"])}
+            tape.watch(maps)
+            output = as_function(call)(masked | maps)
+        return {"output": output, **tape.gradient(output, maps)}
 
     selected = call.replace(**{name: call[name][kept] for name in per_roi})
     output = Reference().forward(selected)
-    gradient = Reference().gradients(selected, np.ones_like(output))["features"]
+    gradients = Reference().gradients(selected, np.ones_like(output))
     got = COMPILED.run(pool_kept, call.tensors | {"kept": kept})
-    assert_results_close(got, {"output": output, "features": gradient}, 2e-5)
+    assert_results_close(got, {"output": output, **{x: gradients[x] for x in call.maps}}, 2e-5)
 
 
 def test_channels_first_traced_beforehand_takes_rois_that_depend_on_data():

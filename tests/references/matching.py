@@ -66,6 +66,7 @@ def multibox_target(
     minimum_negative_samples=0,
     ignore_label=-1,
     variances=(0.1, 0.1, 0.2, 0.2),
+    padded_anchors=True,
 ):
     shape = len(boxes), anchors.shape[-2]
     anchors = np.broadcast_to(anchors, (*shape, 4))
@@ -80,8 +81,11 @@ def multibox_target(
             boxes[image, truths], anchors[image, positive], variances
         )
         classes[image, positive] = labels[image, truths] + 1
+        if padded_anchors:
+            counted[image] = anchors[image].any(-1)
         if negative_mining_ratio is not None:
-            candidate = ~positive & (iou.max(1, initial=0) < np.float32(negative_mining_thresh))
+            candidate = counted[image] & ~positive
+            candidate &= iou.max(1, initial=0) < np.float32(negative_mining_thresh)
             wanted = int(np.float32(positive.sum()) * np.float32(negative_mining_ratio))
             order = _hardest_first(logits[image])
             counted[image] = positive
@@ -105,7 +109,10 @@ def target_assign(encoded_boxes, labels, matches, negatives=None, *, background_
     return Targets(boxes, box_weights, classes, label_weights, matches)
 
 
-def nms(boxes, scores, max_outputs, *, iou_threshold=0.5, score_threshold=-np.inf, labels=None):
+def suppress(
+    iou, boxes, scores, max_outputs, iou_threshold=0.5, score_threshold=-np.inf, labels=None
+):
+    """Greedy suppression, where `iou` gives the table of overlaps of two lists of boxes."""
     scores = scores.astype(np.float64)
     labels = np.zeros(scores.shape, int) if labels is None else labels
     indices = np.full((len(boxes), max_outputs), -1)
@@ -117,6 +124,31 @@ def nms(boxes, scores, max_outputs, *, iou_threshold=0.5, score_threshold=-np.in
                 break
             best, waiting = waiting[0], waiting[1:]
             indices[image, slot] = best
-            overlapping = box_iou(box[[best]], box[waiting])[0] > np.float32(iou_threshold)
+            overlapping = iou(box[[best]], box[waiting])[0] > np.float32(iou_threshold)
             waiting = waiting[~(overlapping & (label[waiting] == label[best]))]
     return indices, (indices >= 0).sum(1)
+
+
+def nms(boxes, scores, max_outputs, **options):
+    return suppress(box_iou, boxes, scores, max_outputs, **options)
+
+
+def soft_nms(boxes, scores, max_outputs, *, sigma=0.5, score_threshold=0.001, labels=None):
+    # Scores decay in their own precision, which decides whether two of them tie.
+    scores = scores.astype(np.float64 if scores.dtype == np.float64 else np.float32)
+    labels = np.zeros(scores.shape, int) if labels is None else labels
+    boxes = np.sort(boxes.reshape(*scores.shape, 2, 2), axis=2).reshape(boxes.shape)
+    indices, kept = np.full((len(boxes), max_outputs), -1), np.zeros((len(boxes), max_outputs))
+    for image, (box, score, label) in enumerate(zip(boxes, scores, labels, strict=True)):
+        waiting = np.flatnonzero(np.isfinite(box).all(-1))
+        for slot in range(max_outputs):
+            waiting = waiting[score[waiting] > np.float32(score_threshold)]
+            if len(waiting) == 0:
+                break
+            best = waiting[score[waiting].argmax()]
+            indices[image, slot], kept[image, slot] = best, score[best]
+            waiting = waiting[waiting != best]
+            rivals = waiting[label[waiting] == label[best]]
+            iou = box_iou(box[[best]], box[rivals])[0].astype(np.float64)
+            score[rivals] *= np.exp(-(iou**2) / np.float32(sigma)).astype(score.dtype)
+    return indices, kept, (indices >= 0).sum(1)
