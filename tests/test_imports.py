@@ -16,7 +16,7 @@ TIERS = [
     ["detops.arguments", "detops._files", "detops._images"],
     ["detops.ops"],
     ["detops.boxes", "detops.data"],
-    ["detops.losses"],
+    ["detops.losses", "detops.masks"],
     ["detops.layers", "detops.compat", "detops.portable"],
     ["detops.models"],
     ["detops.serving", "detops.training"],

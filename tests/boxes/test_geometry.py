@@ -73,6 +73,27 @@ def test_iou_of_awkward_boxes(first, second, dtype, want, mode):
     assert_close(got, [[want]], 1e-7)
 
 
+@in_modes()
+@pytest.mark.parametrize("n", [0, 5])
+def test_generalized_iou_equals_the_reference_and_broadcasts(mode, n):
+    rng = np.random.default_rng(0)
+    shared, per_image = random_boxes(rng, n), random_boxes(rng, 2, 7)
+    want = [reference.generalized_iou(a, b) for boxes in per_image for a in shared for b in boxes]
+    got = mode.run(
+        lambda x: detops.generalized_box_iou(**x), {"boxes1": shared, "boxes2": per_image}
+    )
+    assert_close(got, np.reshape(want, (2, n, 7)), 1e-6)
+
+
+def test_generalized_iou_of_points_is_finite_and_so_is_its_gradient():
+    points = tf.constant([[1.0, 1, 1, 1], [3, 3, 3, 3]])
+    with tf.GradientTape() as tape:
+        tape.watch(points)
+        got = detops.generalized_box_iou(points, points)
+    assert_close(got, [[0, -1], [-1, 0]], 0)
+    assert np.isfinite(tape.gradient(got, points)).all()
+
+
 @seeded
 @given(rngs, st.integers(1, 20), st.integers(1, 4))
 def test_encoding_is_that_of_multibox_target(rng, num_anchors, num_boxes):

@@ -12,7 +12,7 @@ import detops
 from tests.boxes import reference
 from tests.boxes.test_geometry import rngs, seeded
 from tests.cases.vectors import assert_close
-from tests.ops.modes import EAGER, in_modes
+from tests.ops.modes import EAGER, GRAPH, in_modes
 
 SMALL = {"max_outputs": 6, "max_candidates": 25, "iou_threshold": 0.3}
 each_function = pytest.mark.parametrize("name", ["decode_detections", "generate_proposals"])
@@ -162,3 +162,66 @@ def test_a_voting_threshold_out_of_range_is_refused():
     tensors = predictions("decode_detections", np.random.default_rng(0), 1, 5)
     with pytest.raises(ValueError, match="`voting_threshold` must be from 0 to 1, but it is 70"):
         detops.decode_detections(**tensors, voting_threshold=70)
+
+
+def per_class_predictions(batch, num_anchors, activation):
+    rng = np.random.default_rng(1)
+    tensors = predictions("decode_detections", rng, batch, num_anchors)
+    shape = batch, num_anchors, 3 if activation == "softmax" else 4, 4
+    return tensors | {"deltas": rng.normal(0, 2, shape).astype(np.float32)}
+
+
+@pytest.mark.parametrize("activation", ["softmax", "sigmoid"])
+@pytest.mark.parametrize("num_anchors", [0, 40])
+@pytest.mark.sweep(but_every=5)
+@in_modes()
+def test_each_class_may_have_its_own_deltas(mode, activation, num_anchors):
+    tensors = per_class_predictions(2, num_anchors, activation)
+    assert_equals_reference(mode, "decode_detections", tensors, **SMALL, activation=activation)
+
+
+@pytest.mark.parametrize("activation", ["softmax", "sigmoid"])
+def test_deltas_of_a_class_go_with_anchors_of_an_image(activation):
+    tensors = per_class_predictions(2, 40, activation)
+    options = SMALL | {"activation": activation, "score_threshold": 0.2}
+    want = reference.decode_detections(**tensors, **options)
+    tensors["anchors"] = np.stack([tensors["anchors"], 0 * tensors["anchors"]])
+    got = detops.decode_detections(**tensors, **options)
+    assert_close(got.boxes[0], want[0][0], 2e-6)
+    assert got.counts.numpy().tolist() == [6, 0]
+
+
+def test_sigmoid_scores_need_no_column_for_the_background():
+    tensors = predictions("decode_detections", np.random.default_rng(0), 2, 40)
+    tensors["logits"] = tensors["logits"][..., :1]
+    assert_equals_reference(GRAPH, "decode_detections", tensors, **SMALL, activation="sigmoid")
+
+
+@in_modes()
+@pytest.mark.parametrize("num_anchors", [40, pytest.param(0, marks=pytest.mark.sweep)])
+def test_soft_suppression_lowers_the_scores(mode, num_anchors):
+    tensors = predictions("decode_detections", np.random.default_rng(0), 2, num_anchors)
+    options = {"max_outputs": 45, "max_candidates": 50, "suppression": "soft", "sigma": 0.1}
+    assert_equals_reference(mode, "decode_detections", tensors, **options)
+
+
+@in_modes()
+@pytest.mark.parametrize("sizes", [[30, 0, 8, 2], pytest.param([0, 0], marks=pytest.mark.sweep)])
+def test_levels_are_cut_and_suppressed_apart(mode, sizes):
+    tensors = predictions("generate_proposals", np.random.default_rng(0), 2, sum(sizes))
+    options = {"max_outputs": 12, "max_candidates": 5, "iou_threshold": 0.1}
+    assert_equals_reference(mode, "generate_proposals", tensors, **options, anchors_per_level=sizes)
+
+
+@in_modes()
+def test_levels_may_have_sizes_that_only_the_run_knows(mode):
+    def propose(x):
+        sizes = [tf.shape(x[level])[1] for level in ("fine", "coarse")]
+        scores = tf.concat([x["fine"], x["coarse"]], 1)
+        deltas = tf.zeros((1, 3, 4))
+        return detops.generate_proposals(
+            [[0, 0, 8, 8]] * 3, deltas, scores, (16, 16), anchors_per_level=sizes, max_outputs=3
+        )
+
+    found = mode.run(propose, {"fine": np.float32([[1, 2]]), "coarse": np.float32([[3]])})
+    assert found.scores.tolist() == [[3, 2, 0]]

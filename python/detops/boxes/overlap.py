@@ -29,6 +29,38 @@ def box_iou(boxes1: TensorLike, boxes2: TensorLike) -> tf.Tensor:
     return paired_iou(boxes1[..., :, None, :], boxes2[..., None, :, :])
 
 
+@op_function
+def generalized_box_iou(boxes1: TensorLike, boxes2: TensorLike) -> tf.Tensor:
+    """Computes the generalised IoU of every pair of boxes (Rezatofighi et al., 2019).
+
+    That is the IoU, less the share of the enclosing box that neither covers. It lies from -1 to 1,
+    and still tells near from far among boxes that do not meet. A share of no area counts as 0.
+
+    Args:
+        boxes1: `(..., n, 4)`, each `(x1, y1, x2, y2)` with `x1 <= x2` and `y1 <= y2`.
+        boxes2: `(..., m, 4)`. The leading axes broadcast against those of `boxes1`.
+
+    Returns:
+        `(..., n, m)`, with gradients to both inputs.
+
+    Example:
+
+    >>> generalized_box_iou([[0, 0, 2, 1]], [[0, 0, 1, 1], [3, 0, 4, 1]]).numpy().tolist()
+    [[0.5, -0.25]]
+    """
+    refuse_autocast(boxes1=boxes1, boxes2=boxes2)
+    boxes1, boxes2 = real_tensors(boxes1=(boxes1, "..., n, 4"), boxes2=(boxes2, "..., m, 4"))
+    first, second = boxes1[..., :, None, :], boxes2[..., None, :, :]
+
+    def span(axis: int) -> tf.Tensor:
+        near = tf.minimum(first[..., axis], second[..., axis])
+        return tf.maximum(first[..., axis + 2], second[..., axis + 2]) - near
+
+    intersection, union = intersection_and_union(first, second)
+    enclosing = span(0) * span(1)
+    return ratio(intersection, union) - ratio(enclosing - union, enclosing)
+
+
 def paired_iou(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
     """The IoU of each `(..., 4)` box with its counterpart."""
     return ratio(*intersection_and_union(first, second))

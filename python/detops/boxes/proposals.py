@@ -3,9 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from detops.arguments import TensorLike, number_in, op_function, real_tensors, refuse_autocast
+from detops.arguments import (
+    ArgumentValueError,
+    TensorLike,
+    indices,
+    number_in,
+    op_function,
+    real_tensors,
+    refuse_autocast,
+)
 from detops.boxes.coding import decode_boxes
 from detops.boxes.selection import best_candidates, clip_boxes, is_usable, take
 from detops.ops import nms
@@ -33,6 +42,7 @@ def generate_proposals(
     scores: TensorLike,
     image_size: TensorLike,
     *,
+    anchors_per_level: TensorLike | None = None,
     max_outputs: int = 300,
     max_candidates: int | None = 6000,
     min_size: float = 0.0,
@@ -50,8 +60,11 @@ def generate_proposals(
         deltas: `(batch, num_anchors, 4)`, as `decode_boxes` takes them.
         scores: `(batch, num_anchors)` objectness. Only the order matters, so logits do.
         image_size: `(height, width)`, or `(batch, 2)` of them for a padded batch.
+        anchors_per_level: For a feature pyramid whose levels are concatenated: how many anchors
+            each has. Candidates are then chosen and suppressed level by level, and the best of
+            all that remain are returned (Lin et al., 2017).
         max_outputs: Rows in the result.
-        max_candidates: How many boxes per image enter suppression; None for all.
+        max_candidates: How many boxes per image, or per level, enter suppression; None for all.
         min_size: The least width and height of a proposal, in pixels.
         iou_threshold: A box suppresses those that it overlaps by more.
         variances: The four divisors that the deltas were encoded with.
@@ -76,7 +89,41 @@ def generate_proposals(
     boxes, scores = tf.stop_gradient(boxes), tf.stop_gradient(scores)
 
     usable = is_usable(boxes, number_in("min_size", min_size, 0))
-    scores, candidates = best_candidates(scores, usable, max_candidates)
+    if anchors_per_level is None:
+        scores, candidates = best_candidates(scores, usable, max_candidates)
+        levels = None
+    else:
+        sizes = _level_sizes(anchors_per_level, scores.shape[1])
+        scores, candidates, levels = _best_of_each_level(scores, usable, sizes, max_candidates)
     boxes = take(boxes, candidates)
-    kept, counts = nms(boxes, scores, max_outputs, iou_threshold=iou_threshold)
+    kept, counts = nms(boxes, scores, max_outputs, iou_threshold=iou_threshold, labels=levels)
     return Proposals(take(boxes, kept), take(scores, kept), counts)
+
+
+def _best_of_each_level(
+    scores: tf.Tensor, usable: tf.Tensor, sizes: tf.Tensor, max_candidates: int | None
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Returns the candidates' scores, anchors and levels, one level after another."""
+    starts = tf.cumsum(sizes, exclusive=True)
+    found = []
+    parts = zip(tf.split(scores, sizes, 1), tf.split(usable, sizes, 1), strict=True)
+    for level, (level_scores, level_usable) in enumerate(parts):
+        best, within_level = best_candidates(level_scores, level_usable, max_candidates)
+        found.append((best, within_level + starts[level], tf.fill(tf.shape(best), level)))
+    best, candidates, levels = (tf.concat(field, 1) for field in zip(*found, strict=True))
+    return best, candidates, levels
+
+
+def _level_sizes(value: TensorLike, num_anchors: int | None) -> tf.Tensor:
+    sizes = indices("anchors_per_level", value)
+    if sizes.shape.rank != 1 or not sizes.shape[0]:
+        raise ArgumentValueError(
+            f"`anchors_per_level` must be a list of one or more counts, but it is {value!r}."
+        )
+    known = tf.get_static_value(sizes)
+    if known is not None and (np.any(known < 0) or num_anchors not in (None, known.sum())):
+        raise ArgumentValueError(
+            f"`anchors_per_level` must be counts that add up to num_anchors = {num_anchors}, "
+            f"but it is {value!r}."
+        )
+    return sizes
