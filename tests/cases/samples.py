@@ -126,6 +126,11 @@ def matching(*, batch=2, anchors=40, truths=5, classes=3, per_image=False, seed=
     )
 
 
+def with_padding_anchors(call):
+    """Every third anchor of a call of multibox_target becomes four zeros."""
+    return call.with_entry("anchors", np.s_[..., ::3, :], 0)
+
+
 def assignment(*, batch=2, anchors=11, truths=4, negatives=5, seed=0, **options):
     rng = np.random.default_rng(seed)
     labels = _padded_labels(rng, batch, truths)
@@ -230,7 +235,9 @@ FILTERING = {
 }
 SELECTION = {
     "matching": matching(per_image=True, overlap_threshold=0.2),
-    "mining": matching(negative_mining_ratio=2.0, negative_mining_thresh=0.3, ignore_label=-7),
+    "mining": with_padding_anchors(
+        matching(negative_mining_ratio=2.0, negative_mining_thresh=0.3, ignore_label=-7)
+    ),
     "assignment": assignment(background_label=9),
     "nms": suppression(iou_threshold=0.2),
     "class_nms": suppression(classes=3, iou_threshold=0.1, score_threshold=-0.5),
@@ -293,6 +300,17 @@ OVERLAPPING = {
         "deformable_psroi_pool", output_size=4, group_size=1, offsets=(2, 1), **_OVERLAP
     ),
 }
+
+
+def wasteful_if_tabulated():
+    """Calls, each with the bytes that a float32 table of all its samples or pairs would take."""
+    boxes = {"batch": 1, "boxes": 8000, "size": 0.05, "max_outputs": 100}
+    return {
+        "attention": (attention(queries=200, depth=256, points=64), 4 * 2 * 200 * 2 * 256 * 128),
+        "nms": (suppression(**boxes), 4 * 8000**2),
+        "rotated_nms": (rotated_suppression(**boxes), 4 * 8000**2),
+        "soft_nms": (soft_suppression(**boxes), 4 * 8000**2),
+    }
 
 
 def each(table, names="call"):

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tests.cases.calls import HALF_TYPES, Call, named
+from tests.cases.calls import HALF_TYPES, LEVELS, Call, named
 from tests.cases.vectors import assert_close
 from tests.references import CRFKernel, softmax
 
-NAN, INF = np.nan, np.inf
+NAN, INF, PI = np.nan, np.inf, np.pi
 
 
 def floats(values, *shape, dtype=np.float32):
@@ -47,6 +47,31 @@ def deform(offsets):
     return pool(WHOLE_RAMP, op="deformable_psroi_pool", **options)
 
 
+def choose_level(*boxes, **options):
+    """Each level of strides 4 to 32 holds its own number, which a ROI near the origin reads."""
+    levels = {name: floats(level, 1, 1, 1, 1) for level, name in enumerate(LEVELS[:4])}
+    rois = floats([[0, -width / 2, -height / 2, width / 2, height / 2] for width, height in boxes])
+    options |= {"spatial_scales": [1 / 4, 1 / 8, 1 / 16, 1 / 32], "sampling_ratio": 1}
+    return Call("multilevel_roi_align", **levels, rois=rois, output_size=1, **options)
+
+
+def turn(rois, **options):
+    rois = floats(rois, -1, 6)
+    return Call("rotated_roi_align", features=RAMP, rois=rois, output_size=2, **options)
+
+
+def attend(*locations, weights=1):
+    """One query for each location, on a level of two rows: 1, 2, 3, 4 and 5, 6, 7, 8."""
+    queries = 1, len(locations), 1, 1, 1
+    return Call(
+        "deformable_attention",
+        values=floats(range(1, 9), 1, 8, 1, 1),
+        level_shapes=[(2, 4)],
+        locations=floats(locations, *queries, 2),
+        weights=floats(np.broadcast_to(weights, len(locations)), *queries),
+    )
+
+
 def shift_row(dx):
     offsets = floats([[0, shift] for shift in np.broadcast_to(dx, 3)], 1, 1, 3, 2)
     row, kernel = floats([2, 4, 8], 1, 1, 3, 1), floats(1, 1, 1, 1, 1)
@@ -67,9 +92,21 @@ def mine(truths, ratio, anchors=QUARTERS, background=0, **options):
     return match(truths, anchors, logits=logits, negative_mining_ratio=ratio, **options)
 
 
-def suppress(boxes, scores, dtype=np.float32, **options):
-    boxes, scores = floats(boxes, 1, -1, 4), floats([scores], dtype=dtype)
-    return Call("nms", boxes=boxes, scores=scores, max_outputs=scores.size, **options)
+def assign(*costs, counts=None):
+    return Call("linear_assignment", costs=floats(costs), counts=counts and ints(counts))
+
+
+def suppress(boxes, scores, dtype=np.float32, op="nms", **options):
+    boxes, scores = floats([boxes]), floats([scores], dtype=dtype)
+    return Call(op, boxes=boxes, scores=scores, max_outputs=scores.size, **options)
+
+
+def soften(boxes, scores, **options):
+    return suppress(boxes, scores, op="soft_nms", **options)
+
+
+def overlap(first, *others):
+    return Call("rotated_box_iou", boxes1=floats([[first]]), boxes2=floats([others]))
 
 
 def refine(probabilities, *shape, kernel, image=None):
@@ -123,6 +160,70 @@ POOLING = {
     ),
     "float16_image_index": _last_of_many_images(2050, HALF_TYPES[0]),
     "bfloat16_image_index": _last_of_many_images(258, HALF_TYPES[1]),
+}
+
+PYRAMID = {
+    "a_level_starts_at_its_canonical_size": Example(
+        choose_level(*[(side, side) for side in (111.99, 112, 223.99, 224, 447.99, 448)]),
+        [0, 1, 1, 2, 2, 3],
+    ),
+    "rounding_just_under_a_level_is_forgiven": Example(
+        choose_level((224 - 2**-15, 224), (224 - 2**-10, 224)), [2, 1]
+    ),
+    "area_chooses_the_level": Example(choose_level((56, 896), (896, 55)), [2, 1]),
+    "sizes_past_the_pyramid_take_its_ends": Example(choose_level((1, 1), (1e4, 1e4)), [0, 3]),
+    "flipped_roi_takes_the_finest_level": Example(
+        choose_level((-500, -500), (-500, 500), (0, 900)), [0, 0, 0]
+    ),
+    "canonical_level_need_not_exist": Example(
+        choose_level((10, 10), (20, 20), (40, 40), canonical_size=160, canonical_scale=1 / 64),
+        [0, 1, 2],
+    ),
+}
+
+ROTATED = {
+    "unturned_align": Example(turn([0, 2, 2, 2, 2, 0]), [5, 6, 9, 10]),
+    "positive_angles_turn_clockwise": Example(turn([0, 2, 2, 2, 2, PI / 2]), [6, 10, 5, 9]),
+    "scale_leaves_the_angle_alone": Example(
+        turn([0, 8, 8, 8, 8, PI], spatial_scale=0.25), [10, 9, 6, 5]
+    ),
+    "rotated_padding_may_hold_anything": Example(turn([-1, 2, 2, INF, 2, NAN]), [0] * 4),
+    "rotated_roi_without_width": Example(turn([0, 2, 2, 0, 2, 1]), [0] * 4),
+    "square_turned_by_an_eighth": Example(
+        overlap([0, 0, 2, 2, 0], [0, 0, 2, 2, PI / 4]), [0.5**0.5]
+    ),
+    "boxes_turn_clockwise": Example(
+        overlap([0, 0, 10, 2, PI / 4], [2, 2, 1, 1, 0], [2, -2, 1, 1, 0]), [1 / 20, 0]
+    ),
+    "hollow_boxes_overlap_nothing": Example(
+        overlap(
+            [0, 0, 2, 2, 0],
+            *([0, 0, *sides, 0] for sides in [(0, 2), (-2, 2), (-2, -2), (INF, 2), (2, NAN)]),
+            *([INF, 0, 2, 2, 0], [0, 0, 2, 2, INF], [0, 0, 2, 2, NAN]),
+        ),
+        [0] * 8,
+    ),
+    "hollow_box_comes_first": Example(
+        overlap([0, 0, -2, -2, 0], [0, 0, -2, -2, 0], [0, 0, 2, 2, 0]), [0, 0]
+    ),
+}
+
+ATTENTION = {
+    "locations_are_x_then_y": Example(
+        attend((1 / 8, 1 / 4), (7 / 8, 1 / 4), (0.5, 0.5)), [1, 4, 4.5]
+    ),
+    "cells_off_the_map_are_zero": Example(
+        attend((0, 1 / 4), (1, 1), (-1 / 8, 1 / 4), (9 / 8, 1 / 4)), [0.5, 2, 0, 0]
+    ),
+    "weights_are_not_normalised": Example(attend((0.5, 0.5), weights=-2), [-9]),
+    "runaway_location_leaves_the_map": Example(attend((1e30, 0.5), (0.5, -3e9)), [0, 0]),
+    "non_finite_location_spoils_one_query": Example(
+        attend((NAN, 0.5), (0.5, 0.5), (0.5, INF), (-INF, 9)), [NAN, 4.5, NAN, NAN]
+    ),
+    "non_finite_weight_spoils_one_query": Example(
+        attend((0.5, 0.5), (0.5, 0.5), (9, 9), (0.5, 0.5), weights=[NAN, 1, NAN, INF]),
+        [NAN, 4.5, NAN, NAN],
+    ),
 }
 
 CONVOLUTION = {
@@ -184,6 +285,24 @@ TARGETS = {
     "nan_logits_are_hardest": Example(
         mine([FIRST_QUARTER], 1.0, background=[0, -9, 0, NAN]), {"labels": [1, -1, -1, 0]}
     ),
+    "padding_anchor_is_no_negative": Example(
+        match([FIRST_QUARTER], [[0] * 4, *QUARTERS[:2], [0, 0, 0, 1]], ignore_label=-5),
+        {"labels": [-5, 1, 0, 0], "label_weights": [0, 1, 1, 1], "matches": [-1, 0, -1, -1]},
+    ),
+    "padding_anchor_without_truths": Example(
+        match([], [[-0.0] * 4, QUARTERS[0]]), {"labels": [-1, 0], "label_weights": [0, 1]}
+    ),
+    "padding_anchor_is_not_mined": Example(
+        mine([FIRST_QUARTER], 1.0, [[0] * 4, *QUARTERS[:3]], background=[-9, 0, 2, 1]),
+        {"labels": [-1, 1, -1, 0], "label_weights": [0, 1, 0, 1]},
+    ),
+    "padding_anchor_fills_no_shortage": Example(
+        mine([], 1.0, [[0] * 4, QUARTERS[0]], minimum_negative_samples=2), {"labels": [-1, 0]}
+    ),
+    "zeros_may_be_a_real_anchor": Example(
+        mine([FIRST_QUARTER], 1.0, [[0] * 4, *QUARTERS[:2]], [-9, 0, 0], padded_anchors=False),
+        {"labels": [0, 1, -1], "label_weights": [1, 1, 0]},
+    ),
     "assignment_with_an_empty_image": Example(
         Call(
             "target_assign",
@@ -200,7 +319,25 @@ TARGETS = {
     ),
 }
 
-SQUARE = [0, 0, 2, 2]
+GREEDY_TRAP = [[1, 2], [2, 9]]
+ASSIGNMENT = {
+    "cheapest_pair_is_passed_over": Example(assign(GREEDY_TRAP), [1, 0]),
+    "infinity_forbids_a_pair": Example(assign([[INF, 9], [99, 0], [INF, INF]]), [1, 0, -1]),
+    "padding_columns_may_hold_anything": Example(
+        assign([[2, NAN, -INF], [1, -9, 0]], [[NAN] * 3] * 2, counts=[1, 0]), [-1, 0, -1, -1]
+    ),
+    "bad_cost_spoils_one_image": Example(
+        assign([[1, 2], [2, NAN]], GREEDY_TRAP, [[1, 2], [2, -INF]]), [-1, -1, 1, 0, -1, -1]
+    ),
+    "no_matching_of_finite_cost": Example(
+        assign([[1, INF], [2, INF]], GREEDY_TRAP), [-1, -1, 1, 0]
+    ),
+    "costs_add_up_in_float64": Example(
+        assign([[2**30, 2**30], [1, 2]], [[2**30, 2**30], [2, 1]]), [1, 0, 0, 1]
+    ),
+}
+
+SQUARE, HALF_SQUARE = [0, 0, 2, 2], [0, 0, 2, 1]
 SUPPRESSION = {
     "equal_boxes": Example(
         suppress([SQUARE] * 3, [1] * 3), {"indices": [0, -1, -1], "counts": [1]}
@@ -223,6 +360,62 @@ SUPPRESSION = {
     ),
     "area_past_float16": Example(
         suppress([[0, 0, 300, 300], [0, 0, 300, 290]], [0.9, 0.8], np.float16), {"indices": [0, -1]}
+    ),
+}
+
+PLANK = [0, 0, 8, 2, 0]
+ROTATED_SUPPRESSION = {
+    name: Example(suppress(boxes, scores, op="rotated_nms"), {"indices": indices})
+    for name, (boxes, scores, indices) in {
+        "equal_rotated_boxes": ([[5, 5, 8, 2, 0.7]] * 3, [1] * 3, [0, -1, -1]),
+        "crossed_planks": (
+            [PLANK, [0, 0, 8, 2, PI / 2], [0, 0, 2, 8, PI / 2]],
+            [3, 2, 1],
+            [0, 1, -1],
+        ),
+        "rotated_overlap_at_the_threshold": ([PLANK, [0, 0, 4, 2, 0]], [2, 1], [0, 1]),
+        "nan_angle_and_nan_score": ([[0, 0, 8, 2, NAN], PLANK, PLANK], [3, NAN, 1], [2, -1, -1]),
+        "hollow_boxes_are_kept": (
+            [[0, 0, -8, -2, 0], PLANK, [0, 0, 8, 0, 0]],
+            [3, 2, 1],
+            [0, 1, 2],
+        ),
+    }.items()
+}
+
+# At the default sigma, an IoU of 1 multiplies a score by e^-2, and one of 1/2 by e^-0.5.
+FAR_SQUARE = [7, 7, 9, 9]
+SOFT_SUPPRESSION = {
+    "decay_changes_the_order": Example(
+        soften([SQUARE, HALF_SQUARE, FAR_SQUARE], [0.9, 0.8, 0.6]),
+        {"indices": [0, 2, 1], "scores": [0.9, 0.6, 0.8 * np.exp(-0.5)], "counts": [3]},
+    ),
+    "decays_multiply": Example(
+        soften([SQUARE] * 5, [1] * 5),
+        {"indices": [0, 1, 2, 3, -1], "scores": [*np.exp([0, -2, -4, -6]), 0], "counts": [4]},
+    ),
+    "corners_in_either_order": Example(
+        soften([[2, 2, 0, 0], [2, 0, 0, 1]], [0.9, 0.8]), {"scores": [0.9, 0.8 * np.exp(-0.5)]}
+    ),
+    "classes_do_not_decay_each_other": Example(
+        soften([SQUARE] * 3, [0.7, 0.8, 0.9], labels=ints([[-4, 1, -4]])),
+        {"indices": [2, 1, 0], "scores": [0.9, 0.8, 0.7 * np.exp(-2)]},
+    ),
+    "points_do_not_decay": Example(soften([[1] * 4] * 2, [1, 1]), {"scores": [1, 1]}),
+    "soft_score_at_the_threshold": Example(
+        soften([SQUARE, FAR_SQUARE], [0.5, 0.75], score_threshold=0.5), {"indices": [1, -1]}
+    ),
+    "dropped_boxes_decay_nothing": Example(
+        soften([[0, 0, INF, 2], [NAN, 0, 2, 2], SQUARE, SQUARE], [4, 3, NAN, 1]),
+        {"indices": [3, -1, -1, -1], "scores": [1, 0, 0, 0]},
+    ),
+    "infinite_scores": Example(
+        soften([SQUARE] * 4, [1, INF, -INF, INF], score_threshold=-INF),
+        {"indices": [1, 3, 0, -1], "scores": [INF, INF, np.exp(-4), 0]},
+    ),
+    "decay_raises_a_negative_score": Example(
+        soften([SQUARE, FAR_SQUARE, SQUARE, SQUARE], [-1, -2, -3, -6], score_threshold=-5),
+        {"indices": [0, 2, 1, -1], "scores": [-1, -3 * np.exp(-2), -2, 0]},
     ),
 }
 
@@ -249,7 +442,10 @@ CRF = {
     for distance in (100, 56756)
 }
 
-SINGLE_OPS = POOLING | CONVOLUTION | TARGETS | SUPPRESSION | FILTERING
+SINGLE_OPS = {
+    **POOLING | PYRAMID | ROTATED | ATTENTION | CONVOLUTION | TARGETS | ASSIGNMENT,
+    **SUPPRESSION | ROTATED_SUPPRESSION | SOFT_SUPPRESSION | FILTERING,
+}
 ALL = SINGLE_OPS | CRF
 
 

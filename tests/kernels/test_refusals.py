@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from tests.cases import bad_calls, samples
-from tests.cases.calls import assert_results_close, evaluate, upstream_for
+from tests.cases.calls import assert_matches_reference, assert_results_close, evaluate, upstream_for
 from tests.cases.samples import each
 from tests.kernels.driver import CPU_BACKENDS, GPU_BACKENDS, on_backends
 from tests.kernels.raw_calls import good_calls
 
 
 @on_backends(CPU_BACKENDS)
-@each(bad_calls.BAD_VALUES, "bad")
+@each(bad_calls.BAD_VALUES | bad_calls.BAD_COUNTS, "bad")
 def test_cpu_refuses_bad_value(kernels, bad):
     with pytest.raises(ValueError, match=bad.message):
         kernels.forward(bad.call)
@@ -47,10 +47,51 @@ def test_gpu_gives_nan_for_a_bad_roi(kernels, bad):
 
 
 @on_backends(GPU_BACKENDS)
-def test_gpu_gives_nan_for_a_roi_past_the_limit_of_samples(kernels):
-    good = samples.POOLING["roi_align"]
-    places = {"output": 3, "features gradient": int(good["rois"][3, 0])}
+@pytest.mark.parametrize("sample", ["roi_align", "multilevel_align", "rotated_align"])
+def test_gpu_gives_nan_for_a_roi_past_the_limit_of_samples(kernels, sample):
+    good = samples.POOLING[sample]
+    places = {"output": 3} | {f"{name} gradient": int(good["rois"][3, 0]) for name in good.maps}
     assert_nan_only_at(kernels, good, good.with_entry("rois", (3, 4), 1e9), places)
+
+
+@on_backends()
+@pytest.mark.parametrize("side", [3, 4], ids=["width", "height"])
+def test_a_rotated_bin_takes_up_to_1024_samples_along_a_side(kernels, side):
+    call = samples.pooling("rotated_roi_align", rois=1, output_size=2)
+    assert_matches_reference(kernels, call.with_entry("rois", (0, side), 2048))
+    too_long = call.with_entry("rois", (0, side), 2049)
+    if kernels.backend in CPU_BACKENDS:
+        with pytest.raises(ValueError, match=r"`rois` row 0.*1024"):
+            kernels.forward(too_long)
+    else:
+        assert np.isnan(kernels.forward(too_long)).all()
+
+
+@on_backends(GPU_BACKENDS)
+@each(bad_calls.BAD_COUNTS, "bad")
+def test_gpu_matches_nothing_in_the_image_of_a_bad_count(kernels, bad):
+    want = kernels.forward(bad.good)
+    want[bad.index] = -1
+    assert kernels.forward(bad.call).tolist() == want.tolist()
+
+
+@on_backends()
+@pytest.mark.parametrize("op", ["DeformableAttention", "DeformableAttentionGrad"])
+@pytest.mark.parametrize(
+    "level",
+    [(36, 3, 2), (-1, 3, 2), (35, -3, -2), (0, 2**32, 2**32), (2**63 - 1, 1, 1)],
+    ids=["one_cell_past", "before_the_first", "negative_sides", "wrapping_size", "wrapping_end"],
+)
+def test_a_level_that_does_not_fit_in_the_values(kernels, op, level):
+    arguments = good_calls()[op][0]
+    levels = arguments["levels"].copy()
+    levels[4] = level
+    if kernels.backend in CPU_BACKENDS:
+        with pytest.raises(ValueError, match=r"`levels` row 4"):
+            kernels.run(op, **arguments | {"levels": levels})
+    else:
+        result = kernels.run(op, **arguments | {"levels": levels})
+        assert np.isnan(result[2][..., 4] if op.endswith("Grad") else result).all()
 
 
 @on_backends()

@@ -40,6 +40,16 @@ LARGE = {
     "wide_deformable_pool": samples.pooling(
         "deformable_psroi_pool", output_size=3, group_size=1, offsets=(3, 1), **_WIDE
     ),
+    "multilevel_align": samples.pyramid(output_size=(7, 5), levels=4, **_WIDE),
+    "eight_levels": samples.pyramid(output_size=2, levels=8, shape=(3, 200, 150), rois=700),
+    "rotated_align": samples.pooling(
+        "rotated_roi_align", output_size=(7, 5), **_WIDE | {"rois": 12}
+    ),
+    "many_rotated_rois": samples.pooling("rotated_roi_align", output_size=2, rois=1500),
+    "attention": samples.attention(
+        levels=[(40, 30), (20, 15), (10, 8), (5, 4)], queries=300, heads=8, depth=32, points=4
+    ),
+    "wide_attention": samples.attention(queries=40, heads=3, depth=300, points=[70, 1]),
     "conv": samples.convolution(
         shape=(2, 33, 20, 130), kernel=(3, 3, 65, 4), offset_groups=2, padding="same"
     ),
@@ -50,6 +60,13 @@ LARGE = {
     "assignment": samples.CROWDED["assignment"],
     "nms": samples.suppression(boxes=3000, size=0.2, max_outputs=3000),
     "class_nms": samples.suppression(boxes=3000, classes=5, max_outputs=300),
+    "rotated_nms": samples.rotated_suppression(
+        batch=1, boxes=1500, size=0.1, max_outputs=1500, iou_threshold=0.1
+    ),
+    "soft_nms": samples.soft_suppression(boxes=5000, size=0.2, max_outputs=300),
+    "class_soft_nms": samples.soft_suppression(batch=1, boxes=1100, classes=5, max_outputs=1100),
+    "rotated_iou": samples.rotated_overlaps(first=70, second=1100, size=0.2),
+    "least_cost": samples.least_cost(rows=1100, columns=70, counts=[70, 33]),
     "filter": samples.filtering(shape=(1, 20000), dimensions=3, spread=4.0, normalize="after"),
     "sparse_filter": samples.filtering(shape=(2, 1000), dimensions=5, spread=9.0, channels=21),
     "crf": samples.crf(shape=(1, 70, 90), labels=21),

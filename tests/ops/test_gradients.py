@@ -82,6 +82,31 @@ def test_second_order_is_right_or_refused(call, inner, outer):
         assert "second" in str(error).lower()
 
 
+@in_modes(EAGER, GRAPH)
+def test_second_order_keeps_the_levels_apart(mode):
+    _assert_second_order_is_right(mode, samples.POOLING["multilevel_align"], "level2", "level2")
+    _assert_second_order_is_right(mode, samples.POOLING["multilevel_align"], "level1", "level0")
+
+
+@pytest.mark.parametrize("inner", ["values", "locations", "weights"])
+def test_second_order_of_attention_is_refused(inner):
+    with pytest.raises(NotImplementedError, match=r"second-order.*deformable_attention"):
+        _assert_second_order_is_right(EAGER, samples.ATTENTION["attention"], inner, "values")
+
+
+@pytest.mark.parametrize(
+    ("sample", "argument"),
+    [("soft_nms", "scores"), ("soft_nms", "boxes"), ("rotated_iou", "boxes1")],
+)
+def test_decayed_scores_and_overlaps_have_no_gradient(sample, argument):
+    call = samples.SELECTION[sample]
+    source = tf.constant(call[argument])
+    with tf.GradientTape() as tape:
+        tape.watch(source)
+        outputs = tf.nest.flatten(as_function(call)({argument: source}))
+    assert tape.gradient([x for x in outputs if x.dtype.is_floating], source) is None
+
+
 @each(samples.POOLING | {"mining": samples.SELECTION["mining"]})
 def test_boxes_have_no_gradient(call):
     tensors = {name: tf.constant(array) for name, array in call.tensors.items()}

@@ -117,6 +117,48 @@ def test_uneven_lists_may_mix_types():
     assert targets.labels.numpy().tolist() == [[1, 0], [2, 201]]
 
 
+@in_modes(EAGER, GRAPH)
+@pytest.mark.parametrize(
+    ("first", "second"), [((), ()), ((), (2,)), ((3, 1), (2,)), ((1,), (0,))], ids=str
+)
+def test_rotated_overlaps_broadcast(mode, first, second):
+    call = samples.SELECTION["rotated_iou"]
+    call = call.replace(
+        boxes1=np.resize(call["boxes1"], (*first, 4, 5)),
+        boxes2=np.resize(call["boxes2"], (*second, 3, 5)),
+    )
+    assert_results_close(mode.forward(call), Reference().forward(call), 1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "result"), [(np.float64, np.float64), (np.int32, np.float32)])
+def test_type_of_rotated_overlaps(dtype, result):
+    ious = detops.rotated_box_iou(np.array([[0, 0, 4, 2, 0]], dtype), [[1, 0, 4, 2, 0]]).numpy()
+    assert ious.dtype == result and ious.item() == pytest.approx(0.6, np.finfo(result).resolution)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [np.array, tf.constant, lambda shapes: list(map(tf.TensorShape, shapes))],
+    ids=["array", "tensor", "shapes"],
+)
+def test_forms_of_level_shapes(form):
+    call = samples.ATTENTION["uneven_attention"]
+
+    def attend(tensors):
+        sizes = {"level_shapes": form(call["level_shapes"]), "points_per_level": np.int32([1, 4])}
+        return as_function(call)(tensors | sizes)
+
+    assert_same_bits(GRAPH.run(attend, call.tensors), EAGER.forward(call))
+
+
+def test_half_precision_values_take_float32_locations_unrounded():
+    # Float16 would put the centre of cell 4097 on the edge of cell 4096.
+    values = np.float16(np.arange(8192) % 2).reshape(1, -1, 1, 1)
+    locations = np.float32([4097.5 / 8192, 0.5]).reshape(1, 1, 1, 1, 1, 2)
+    attended = detops.deformable_attention(values, [(1, 8192)], locations, np.ones((1,) * 5))
+    assert attended.dtype == tf.float16 and attended.numpy().item() == 1
+
+
 def test_sizes_may_be_numpy_values():
     call = samples.POOLING["max_pool"]
     want = EAGER.forward(call.replace(output_size=2))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import detops
 from tests.cases import bad_calls, samples, worked_examples
 from tests.cases.calls import Call
 from tests.cases.samples import each
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("on_cpu")
 
 
 @in_modes()
-@each(bad_calls.BAD_VALUES, "bad")
+@each(bad_calls.BAD_COUNTS | bad_calls.BAD_VALUES, "bad")
 @pytest.mark.sweep(but_every=4)
 def test_bad_value(mode, bad):
     with pytest.raises(tf.errors.InvalidArgumentError, match=bad.message):
@@ -44,6 +45,60 @@ def test_bad_shape_is_found_at_run_time(mode, call, argument):
 def test_integer_features_are_refused(call):
     with pytest.raises(TypeError, match="int32"):
         EAGER.forward(call.astype(np.int32))
+
+
+@pytest.mark.parametrize(
+    ("features", "error", "words"),
+    [
+        (np.ones((1, 4, 4, 1), np.float32), TypeError, "list of maps"),
+        ([], ValueError, "it has 0"),
+        ([np.ones((1, 4, 4, 1), np.float32)] * 9, ValueError, "limit of 8"),
+        ([np.ones((1, 4, 4, 1), x) for x in (np.float32, np.float16)], TypeError, "one type"),
+    ],
+    ids=["one_map", "no_maps", "nine_maps", "mixed_types"],
+)
+def test_what_is_no_pyramid(features, error, words):
+    scales = [0.5**level for level in range(len(features))]
+    with pytest.raises(error, match=f"`features`.*{words}"):
+        detops.multilevel_roi_align(features, [[0, 0, 0, 3, 3]], 2, spatial_scales=scales)
+
+
+@pytest.mark.parametrize("argument", ["level_shapes", "points_per_level"])
+def test_sizes_of_attention_must_be_known_when_tracing(argument):
+    call = samples.ATTENTION["uneven_attention"]
+    with pytest.raises(TypeError, match=f"`{argument}` must be known"):
+        GRAPH.forward(call.replace(**{argument: np.array(call[argument])}))
+
+
+@in_modes(GRAPH, COMPILED)
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("values_with_a_spare_cell", "levels_and_points_swapped", "weights_alone_swapped"),
+        "rotated_rois_without_images",
+    ],
+)
+def test_sizes_that_only_python_checks_are_checked_at_run_time(mode, name):
+    call, argument = bad_calls.BAD_COMBINATIONS[name]
+    with pytest.raises((tf.errors.InvalidArgumentError, ValueError), match=argument):
+        mode.forward(call)
+
+
+@pytest.mark.parametrize(
+    ("limit", "function", "shapes"),
+    [
+        ("8192", detops.linear_assignment, [(1, 8193, 8193)]),
+        (
+            r"2\^24",
+            lambda values, *points: detops.deformable_attention(values, [(4097, 4096)], *points),
+            [(1, 4097 * 4096, 1, 1), (1, 1, 1, 1, 1, 2), (1, 1, 1, 1, 1)],
+        ),
+    ],
+    ids=["assignment", "attention"],
+)
+def test_limits_on_sizes_are_found_when_tracing(limit, function, shapes):
+    with pytest.raises(ValueError, match=f"limit of {limit}"):
+        tf.function(function, autograph=False).get_concrete_function(*map(tf.TensorSpec, shapes))
 
 
 @in_modes()

@@ -53,6 +53,42 @@ def test_channels_first_traced_beforehand_takes_rois_that_depend_on_data():
     assert_results_close(compiled(kept), traced(rois[::2]), 0)
 
 
+@pytest.mark.parametrize("sample", ["class_nms", "rotated_nms", "soft_nms"])
+def test_number_of_boxes_may_depend_on_data(sample):
+    call, kept = samples.SELECTION[sample], np.arange(30) % 3 > 0
+
+    def suppress_kept(tensors):
+        masked = {
+            name: tf.boolean_mask(tensors[name], tensors["kept"], axis=1) for name in call.tensors
+        }
+        return as_function(call)(masked)
+
+    selected = call.replace(**{name: array[:, kept] for name, array in call.tensors.items()})
+    got = COMPILED.run(suppress_kept, call.tensors | {"kept": kept})
+    assert_results_close(got, Reference().forward(selected), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("sample", "masked"),
+    [
+        ("least_cost", ["costs"]),
+        ("rotated_iou", ["boxes1"]),
+        ("attention", ["locations", "weights"]),
+    ],
+    ids=["assignment", "overlaps", "attention"],
+)
+def test_other_rows_that_depend_on_data_are_refused(sample, masked):
+    call = samples.ALL[sample]
+
+    def call_on_kept(tensors):
+        rows = {name: tf.boolean_mask(tensors[name], tensors["kept"], axis=1) for name in masked}
+        return as_function(call)(rows)
+
+    kept = np.arange(call[masked[0]].shape[1]) != 1
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"`{masked[0]}` must not depend on"):
+        COMPILED.run(call_on_kept, call.tensors | {"kept": kept})
+
+
 def test_number_of_negatives_may_depend_on_data():
     @tf.function(jit_compile=True)
     def assign(hard):
