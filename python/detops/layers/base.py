@@ -1,5 +1,6 @@
 """What every layer shares: registration, its config, XLA support and precision."""
 
+import math
 from typing import Any, ClassVar, TypeAlias
 
 import keras
@@ -116,6 +117,12 @@ def count_channels(shape: Shape, data_format: str, multiple_of: int) -> int:
             f"multiple of {multiple_of}, but its shape is {tuple(shape)}."
         )
     return int(channels)
+
+
+def positive_number(name: str, value: float) -> float:
+    if not 0 < number(name, value) < math.inf:
+        raise ValueError(f"`{name}` must be positive and finite, but it is {value}.")
+    return float(value)
 
 
 def optional_number(name: str, value: float | None) -> float | None:

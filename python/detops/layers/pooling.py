@@ -133,6 +133,50 @@ class ROIAlign(RegionLayer):
 
 
 @serializable
+class RotatedROIAlign(RegionLayer):
+    """Averages bilinear samples in each bin of each rotated region; see `detops.rotated_roi_align`.
+
+    Args:
+        output_size: Int or `(rows, cols)` of the grid, whose columns lie along a region's width.
+        spatial_scale: Cells per image pixel: `1 / 16` for stride 16.
+        sampling_ratio: Samples per bin along each axis; 0 takes about one per cell.
+        data_format: `"channels_last"` or `"channels_first"`; None follows Keras's setting.
+
+    Call arguments:
+        features: `(batch, height, width, channels)`.
+        rois: `(batch, num_rois, 5)`, each `(cx, cy, width, height, clockwise radians)`, dense or
+            ragged; or `(num_rois, 6)` with the image first.
+
+    Returns:
+        `(batch, num_rois, rows, cols, channels)`, or `(num_rois, rows, cols, channels)`.
+
+    Example:
+
+    >>> features = tf.reshape(tf.range(16.0), (1, 4, 4, 1))
+    >>> pooled = RotatedROIAlign(2)(features, tf.constant([[[2.0, 2.0, 2.0, 2.0, 3.1416]]]))
+    >>> tf.round(pooled)[0, 0, :, :, 0].numpy().tolist()
+    [[10.0, 9.0], [6.0, 5.0]]
+    """
+
+    OPTIONS = (*RegionLayer.OPTIONS, "sampling_ratio")
+
+    def __init__(
+        self,
+        output_size: IntPair,
+        *,
+        spatial_scale: float = 1.0,
+        sampling_ratio: int = 0,
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(output_size, spatial_scale, data_format, **kwargs)
+        self.sampling_ratio = integer("sampling_ratio", sampling_ratio, minimum=0)
+
+    def call(self, features: tf.Tensor, rois: tf.Tensor) -> tf.Tensor:
+        return self._pool(ops.rotated_roi_align, features, rois)
+
+
+@serializable
 class PSROIPooling(RegionLayer):
     """Averages each bin over its own group of channels, as R-FCN does; see `detops.psroi_pool`.
 

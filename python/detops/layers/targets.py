@@ -6,7 +6,8 @@ from typing import Any, Self
 import tensorflow as tf
 
 from detops import arguments, ops
-from detops.arguments import errors_of, integer, number
+from detops.arguments import errors_of, flag, integer, number
+from detops.boxes.matching import iou_band, match_boxes
 from detops.layers.base import OpLayer, optional_number, serializable
 from detops.ops.targets import SSD_VARIANCES, refuse_mining_options
 
@@ -89,6 +90,55 @@ class MultiBoxTarget(OpLayer):
     ) -> ops.Targets:
         self._refuse_half(anchors=anchors, boxes=boxes)
         return ops.multibox_target(anchors, boxes, labels, logits, **self._options())
+
+
+@serializable
+class BoxMatcher(OpLayer):
+    """Matches anchors or proposals by IoU, with a band that is ignored; see `detops.match_boxes`.
+
+    Args:
+        positive_threshold: The least IoU of a positive.
+        negative_threshold: An anchor whose IoU is below this is background; None leaves no band.
+        allow_low_quality: Make each box's best anchors positive, whatever their IoU.
+        variances: Four divisors of the box deltas.
+
+    Call arguments:
+        anchors: `(num_anchors, 4)` or `(batch, num_anchors, 4)`. Rows without area are ignored.
+        boxes: `(batch, num_boxes, 4)`, dense or ragged.
+        labels: `(batch, num_boxes)` classes from 0; -1 pads.
+
+    Returns:
+        `Targets`, whose labels are the class plus 1, 0 for the background and -1 where ignored.
+
+    Example:
+
+    >>> anchors = tf.constant([[0.0, 0.0, 8.0, 10.0], [0.0, 0.0, 5.0, 10.0], [0.0, 0.0, 2.0, 10.0]])
+    >>> boxes, labels = tf.constant([[[0.0, 0.0, 10.0, 10.0]]]), tf.constant([[4]])
+    >>> matcher = BoxMatcher(positive_threshold=0.7, negative_threshold=0.3)
+    >>> matcher(anchors, boxes, labels).labels.numpy().tolist()
+    [[5, -1, 0]]
+    """
+
+    OPTIONS = ("positive_threshold", "negative_threshold", "allow_low_quality", "variances")
+
+    def __init__(
+        self,
+        *,
+        positive_threshold: float = 0.5,
+        negative_threshold: float | None = None,
+        allow_low_quality: bool = False,
+        variances: Sequence[float] = SSD_VARIANCES,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.positive_threshold, _ = iou_band(positive_threshold, negative_threshold)
+        self.negative_threshold = optional_number("negative_threshold", negative_threshold)
+        self.allow_low_quality = flag("allow_low_quality", allow_low_quality)
+        self.variances = arguments.variances(variances)
+
+    def call(self, anchors: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor) -> ops.Targets:
+        self._refuse_half(anchors=anchors, boxes=boxes)
+        return match_boxes(anchors, boxes, labels, **self._options())
 
 
 @serializable

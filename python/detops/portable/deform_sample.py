@@ -10,7 +10,7 @@ import tensorflow as tf
 from detops.arguments import real_type, sizes
 from detops.arguments.assertions import after, refuse, require_shape
 from detops.portable.arithmetic import all_finite
-from detops.portable.taps import Taps, in_pieces, weighted_sums
+from detops.portable.taps import Taps, in_pieces, linear_taps, weighted_sums, with_nan_rows
 
 
 class _Axis(NamedTuple):
@@ -38,13 +38,7 @@ class _Axis(NamedTuple):
         if padding < 0:
             padding = _at_least_0((self.outputs - 1) * self.stride + self.reach - self.size) // 2
         undeformed = output * self.stride - padding + tap * self.dilation
-        position = tf.cast(undeformed, shift.dtype) + shift
-        inside = live & (position > -1) & (position < tf.cast(self.size, shift.dtype))
-        floor = tf.floor(tf.where(inside, position, tf.zeros([], shift.dtype)))
-        fraction, low, none = position - floor, tf.cast(floor, tf.int64), tf.constant(-1, tf.int64)
-        has_high = inside & (low + 1 < self.size) & (fraction > 0)
-        cells = tf.where(inside, low, none), tf.where(has_high, low + 1, none)
-        return Taps(tf.stack(cells, -1), tf.stack([1 - fraction, fraction], -1))
+        return linear_taps(tf.cast(undeformed, shift.dtype) + shift, self.size, live)
 
 
 def _at_least_0(size: Any) -> Any:
@@ -104,13 +98,7 @@ def deform_sample(
         if masked:
             ys = ys._replace(weights=ys.weights * rows_of(mask, index, 1))
         origins = image * (height * width * groups) + tf.range(groups, dtype=tf.int64)
-        poisoned = tf.reshape(live & ~all_finite(shifts), [-1, 1])
-        sums = weighted_sums(table, origins, ys, xs)
-        return tf.cond(
-            tf.reduce_any(poisoned),
-            lambda: tf.where(poisoned, tf.constant(math.nan, real), sums),
-            lambda: sums,
-        )
+        return with_nan_rows(weighted_sums(table, origins, ys, xs), live & ~all_finite(shifts))
 
     count = sizes(pixels, tf.int64)[0]
     columns = in_pieces(sample, count, 4 * taps * groups, real)

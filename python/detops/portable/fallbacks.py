@@ -10,22 +10,35 @@ import tensorflow as tf
 
 from detops.portable.check_row_lengths import check_row_lengths
 from detops.portable.deform_sample import deform_sample
+from detops.portable.deformable_attention import deformable_attention
 from detops.portable.lattice_build import lattice_build
 from detops.portable.lattice_filter import lattice_filter, mean_field_update
+from detops.portable.linear_assignment import linear_assignment
 from detops.portable.multibox_target import multibox_target
-from detops.portable.nms import nms
+from detops.portable.multilevel_roi_align import multilevel_roi_align
+from detops.portable.nms import nms, rotated_nms
 from detops.portable.roi_max_pool import roi_max_pool
 from detops.portable.roi_sample import roi_sample
+from detops.portable.rotated_box_iou import rotated_box_iou
+from detops.portable.rotated_roi_align import rotated_roi_align
+from detops.portable.soft_nms import soft_nms
 from detops.portable.target_assign import target_assign
 from detops_kernels import OPS
 
 FALLBACKS: dict[str, Callable[..., Any]] = {
     "RoiMaxPool": roi_max_pool,
     "RoiSample": roi_sample,
+    "MultilevelRoiAlign": multilevel_roi_align,
+    "RotatedRoiAlign": rotated_roi_align,
+    "RotatedBoxIou": rotated_box_iou,
     "DeformSample": deform_sample,
+    "DeformableAttention": deformable_attention,
     "MultiBoxTarget": multibox_target,
     "TargetAssign": target_assign,
+    "LinearAssignment": linear_assignment,
     "Nms": nms,
+    "RotatedNms": rotated_nms,
+    "SoftNms": soft_nms,
     "LatticeBuild": lattice_build,
     "LatticeFilter": lattice_filter,
     "MeanFieldUpdate": mean_field_update,

@@ -28,6 +28,7 @@ def multibox_target(
     variance_y: float,
     variance_width: float,
     variance_height: float,
+    padded_anchors: bool = False,
 ) -> tuple[tf.Tensor, ...]:
     mines, real = negative_mining_ratio > 0, boxes.dtype
     anchors, boxes, labels, logits = _checked(anchors, boxes, labels, logits, mines)
@@ -56,6 +57,8 @@ def multibox_target(
     )
     positive = matches >= 0
     negative = ~positive
+    if padded_anchors:
+        negative &= tf.reduce_any(anchors != 0, -1)
     if mines:
         positives = tf.reduce_sum(tf.cast(positive, tf.float32), 1, keepdims=True)
         wanted = tf.maximum(tf.floor(positives * negative_mining_ratio), minimum_negative_samples)

@@ -1,4 +1,4 @@
-"""Greedy non-maximum suppression.
+"""Greedy non-maximum suppression, of upright and of rotated boxes.
 
 TensorFlow's own turns flipped boxes round and knows no labels, and moving each label's boxes apart
 would round their overlaps differently. So overlaps are computed here, for a round of candidates at
@@ -7,41 +7,88 @@ a time, and only the greedy choice within a round is TensorFlow's.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
 import tensorflow as tf
 
 from detops.arguments import sizes
 from detops.arguments.assertions import after, refuse, require_shape
 from detops.boxes import box_iou
 from detops.portable.arithmetic import all_finite
+from detops.portable.rotated_box_iou import frames_of, overlaps_of
 
 ROUND = 128
 
+Kept: TypeAlias = tuple[tf.Tensor, tf.Tensor]
+"""Indices and counts."""
+Overlaps: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+"""Compares each of some candidates with each of the boxes that may suppress them."""
 
-def nms(
+
+def nms(boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, **attrs: Any) -> Kept:
+    return _suppress(box_iou, *checked_candidates("nms", boxes, 4, scores, labels), **attrs)
+
+
+def rotated_nms(boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, **attrs: Any) -> Kept:
+    def overlaps(some: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+        return tf.cast(
+            overlaps_of(frames_of(some)[:, :, None], frames_of(others)[:, None]), tf.float32
+        )
+
+    return _suppress(
+        overlaps, *checked_candidates("rotated_nms", boxes, 5, scores, labels), **attrs
+    )
+
+
+def checked_candidates(
+    function: str, boxes: tf.Tensor, coordinates: int, scores: tf.Tensor, labels: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Returns the three tensors once they pass, with zeros for absent labels."""
+    shape = sizes(boxes, tf.int64)[:2]
+    checks = [
+        require_shape(function, "boxes", boxes, [*shape, coordinates]),
+        require_shape(function, "scores", scores, shape),
+    ]
+    if labels.shape[-1] == 0:
+        labels = tf.zeros(tf.shape(boxes)[:2], tf.int32)
+    else:
+        checks += [
+            require_shape(function, "labels", labels, shape),
+            _refuse_unfit(function, labels),
+        ]
+    return after(checks, (boxes, scores, labels))
+
+
+def _refuse_unfit(function: str, labels: tf.Tensor) -> tf.Tensor:
+    rule = f" must be a whole number that fits in int32, above {tf.int32.min}."
+    return refuse(
+        labels == tf.int32.min,
+        lambda image, row: [f"{function}: `labels` row ", row, " of image ", image, rule],
+    )
+
+
+def _suppress(
+    overlaps: Overlaps,
     boxes: tf.Tensor,
     scores: tf.Tensor,
     labels: tf.Tensor,
     max_outputs: int,
     iou_threshold: float,
     score_threshold: float,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    shape = sizes(boxes, tf.int64)[:2]
-    checks = [
-        require_shape("nms", "boxes", boxes, [*shape, 4]),
-        require_shape("nms", "scores", scores, shape),
-    ]
-    if labels.shape[-1] == 0:
-        labels = tf.zeros(tf.shape(boxes)[:2], tf.int32)
-    else:
-        checks += [require_shape("nms", "labels", labels, shape), _refuse_unfit(labels)]
-    boxes, scores, labels = after(checks, (boxes, scores, labels))
-
+) -> Kept:
     def suppress(image: tuple[tf.Tensor, ...]) -> tf.Tensor:
         boxes, scores, labels, eligible = image
+
+        def clashes(some: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+            alike = tf.gather(labels, some)[:, None] == tf.gather(labels, others)
+            ious = overlaps(tf.gather(boxes, some), tf.gather(boxes, others))
+            return alike & (ious > iou_threshold)
+
         candidates = tf.cast(tf.where(eligible)[:, 0], tf.int32)
         # top_k puts the lower index first among equals.
         order = tf.math.top_k(tf.gather(scores, candidates), tf.size(candidates)).indices
-        kept = _greedy(boxes, labels, tf.gather(candidates, order), max_outputs, iou_threshold)
+        kept = _greedy(clashes, tf.gather(candidates, order), max_outputs)
         return tf.pad(kept, [[0, max_outputs - tf.size(kept)]], constant_values=-1)
 
     indices = tf.map_fn(
@@ -49,26 +96,12 @@ def nms(
         (boxes, scores, labels, (scores > score_threshold) & all_finite(boxes)),
         fn_output_signature=tf.int32,
     )
-    indices = tf.reshape(indices, [shape[0], max_outputs])
+    indices = tf.reshape(indices, [sizes(boxes)[0], max_outputs])
     return indices, tf.reduce_sum(tf.cast(indices >= 0, tf.int32), 1)
 
 
-def _refuse_unfit(labels: tf.Tensor) -> tf.Tensor:
-    rule = f" must be a whole number that fits in int32, above {tf.int32.min}."
-    return refuse(
-        labels == tf.int32.min,
-        lambda image, row: ["nms: `labels` row ", row, " of image ", image, rule],
-    )
-
-
-def _greedy(
-    boxes: tf.Tensor, labels: tf.Tensor, ranked: tf.Tensor, most: int, threshold: float
-) -> tf.Tensor:
+def _greedy(clashes: Overlaps, ranked: tf.Tensor, most: int) -> tf.Tensor:
     """The first `most` of the indices `ranked` that no earlier one of them suppresses."""
-
-    def clashes(some: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
-        alike = tf.gather(labels, some)[:, None] == tf.gather(labels, others)
-        return alike & (box_iou(tf.gather(boxes, some), tf.gather(boxes, others)) > threshold)
 
     def play_round(start: tf.Tensor, kept: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         entrants = ranked[start : start + ROUND]

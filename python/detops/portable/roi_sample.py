@@ -14,7 +14,7 @@ from detops.portable import sample_positions
 from detops.portable.arithmetic import all_finite, clamp, exceeds
 from detops.portable.rois import Rois
 from detops.portable.sample_positions import Extent, Samples
-from detops.portable.taps import Taps, in_pieces, weighted_sums
+from detops.portable.taps import Taps, in_pieces, weighted_sums, with_nan_rows
 
 FUNCTIONS = {
     "bilinear": "roi_pool",
@@ -26,20 +26,9 @@ MAX_SAMPLES = 65536
 
 
 def roi_sample(
-    features: tf.Tensor,
-    rois: tf.Tensor,
-    offsets: tf.Tensor,
-    rows: int,
-    cols: int,
-    spatial_scale: float,
-    method: str,
-    group_rows: int,
-    group_cols: int,
-    sampling_ratio: int,
-    aligned: bool,
-    offset_scale: float,
+    features: tf.Tensor, rois: tf.Tensor, offsets: tf.Tensor, method: str, **attrs: Any
 ) -> tf.Tensor:
-    function, real, groups = FUNCTIONS[method], real_type(features.dtype), group_rows * group_cols
+    function, groups = FUNCTIONS[method], attrs["group_rows"] * attrs["group_cols"]
     regions = Rois(function, rois, features)
     moved = offsets.shape[-1] != 0
     classes = sizes(offsets, tf.int64)[-1] // 2 if moved else 1
@@ -47,12 +36,34 @@ def roi_sample(
     if moved:
         checks += _check_offsets(function, offsets, rois, classes)
     features, offsets = after(checks, (features, offsets))
+    pooled = sample_bins(features, regions, method, offsets=offsets if moved else None, **attrs)
+    channels = sizes(features, tf.int64)[3] // groups
+    return regions.listed(pooled, attrs["rows"], attrs["cols"], channels)
 
+
+def sample_bins(
+    features: tf.Tensor,
+    regions: Rois,
+    method: str,
+    *,
+    rows: int,
+    cols: int,
+    spatial_scale: Any,
+    sampling_ratio: int,
+    aligned: bool,
+    group_rows: int = 1,
+    group_cols: int = 1,
+    offsets: tf.Tensor | None = None,
+    offset_scale: float = 0.0,
+) -> tf.Tensor:
+    """Pools checked arguments, to a matrix whose entries go by ROI, bin and channel."""
+    real, groups = real_type(features.dtype), group_rows * group_cols
+    classes = 1 if offsets is None else sizes(offsets, tf.int64)[-1] // 2
     table = _planes(tf.cast(features, real), groups, classes)
-    _, height, width, _, depth = sizes(table, tf.int64)
+    height, width = sizes(table, tf.int64)[1:3]
     planes = _parts(rows, group_rows)[:, None] * group_cols + _parts(cols, group_cols)
     planes = planes[..., None] + tf.range(classes, dtype=tf.int64) * groups
-    if moved:
+    if offsets is not None:
         offsets = tf.reshape(offsets, [regions.count, *sizes(offsets, tf.int64)[2:4], classes, 2])
 
     def samples_of(extent: Extent, shift: tf.Tensor) -> Samples:
@@ -71,21 +82,18 @@ def roi_sample(
             return tf.reduce_max(sample_positions.covered_cells(extent, spatial_scale)[1])
         if method == "align" and not sampling_ratio:
             counts = sample_positions.aligned_bins(extent, spatial_scale, aligned, 0)[2]
-            return tf.reduce_max(_within_limit(regions, tf.reshape(counts, [-1])))
+            return tf.reduce_max(within_limit(regions, tf.reshape(counts, [-1]), MAX_SAMPLES))
         return tf.constant(float(sampling_ratio))
 
     def pool(piece: slice) -> tf.Tensor:
         images = regions.images[piece][:, None, None, None]
         live = (images >= 0) & (height * width > 0)
-        shifts = _shifts(offsets[piece], rows, cols) if moved else tf.zeros([2], real)
+        shifts = tf.zeros([2], real) if offsets is None else _shifts(offsets[piece], rows, cols)
         y, x = _extents(regions.boxes[piece], rows, cols, height, width)
         ys = _taps(samples_of(y, shifts[..., 1:]), live[..., None], height, real)
         xs = _taps(samples_of(x, shifts[..., :1]), live[..., None], width, real)
         sums = weighted_sums(table, images * (height * width * classes * groups) + planes, ys, xs)
-        if not moved:
-            return sums
-        poisoned = tf.reshape(live & ~all_finite(shifts), [-1, 1])
-        return tf.where(poisoned, tf.constant(math.nan, real), sums)
+        return sums if offsets is None else with_nan_rows(sums, live & ~all_finite(shifts))
 
     along_y, along_x = (
         tf.cast(tf.maximum(most_samples(extent), 1), tf.int64)
@@ -93,8 +101,7 @@ def roi_sample(
     )
     taps = 4 * tf.minimum(along_y, height) * tf.minimum(along_x, width)
     cost = rows * cols * classes * (taps + along_y + along_x)
-    pooled = in_pieces(pool, regions.count, cost, real)
-    return regions.listed(tf.cast(pooled, features.dtype), rows, cols, classes * depth)
+    return tf.cast(in_pieces(pool, regions.count, cost, real), features.dtype)
 
 
 def _check_channels(function: str, features: tf.Tensor, groups: int, classes: Any) -> tf.Tensor:
@@ -117,11 +124,12 @@ def _check_offsets(function: str, offsets: tf.Tensor, rois: tf.Tensor, classes: 
     return [require_shape(function, "offsets", offsets, shape)]
 
 
-def _within_limit(regions: Rois, counts: tf.Tensor) -> tf.Tensor:
+def within_limit(regions: Rois, counts: tf.Tensor, limit: int) -> tf.Tensor:
+    """Returns each ROI's samples along a bin, having refused too many."""
     check = regions.refuse(
-        exceeds(counts, MAX_SAMPLES),
+        exceeds(counts, limit),
         lambda row: [
-            *(", ", regions.boxes[row], f", is past the limit of {MAX_SAMPLES} samples along a "),
+            *(", ", regions.boxes[row], f", is past the limit of {limit} samples along a "),
             "bin. Clip it to the image, or set `sampling_ratio`.",
         ],
     )

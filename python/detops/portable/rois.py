@@ -1,9 +1,10 @@
-"""Reading the `rois` tensor, which is `(1, rois, 5)` or `(batch, rois, 4)`."""
+"""Reading the `rois` tensor: `(1, rois, 1 + coordinates)` or `(batch, rois, coordinates)`."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import tensorflow as tf
 
@@ -17,13 +18,16 @@ class Rois:
 
     Attributes:
         images: Int64 `(count,)`; -1 for padding.
-        boxes: `(count, 4)`; zeros for padding.
+        boxes: `(count, coordinates)`; zeros for padding.
     """
 
-    def __init__(self, function: str, rois: tf.Tensor, features: tf.Tensor) -> None:
+    def __init__(
+        self, function: str, rois: tf.Tensor, features: tf.Tensor, coordinates: int = 4
+    ) -> None:
         self._function = function
         self._lists, self._length, width = sizes(rois, tf.int64)
-        self._indexed = rois.shape[-1] == 5
+        self._indexed = rois.shape[-1] == 1 + coordinates
+        self._rows: tf.Tensor | None = None
         batch = sizes(features, tf.int64)[0]
         self.count = self._lists * self._length
 
@@ -39,8 +43,8 @@ class Rois:
                 ],
             )
         else:
-            check = require_shape(function, "rois", rois, [batch, self._length, 4])
-            boxes = tf.reshape(after([check], rois), [self.count, 4])
+            check = require_shape(function, "rois", rois, [batch, self._length, coordinates])
+            boxes = tf.reshape(after([check], rois), [self.count, coordinates])
             images = tf.range(self.count, dtype=tf.int64) // tf.cast(self._length, tf.int64)
 
         self.images = tf.cast(after([check], images), tf.int64)
@@ -50,14 +54,22 @@ class Rois:
         )
         self.boxes = tf.where(self.images[:, None] >= 0, after([finite], boxes), 0.0)
 
+    def subset(self, rows: tf.Tensor) -> Self:
+        """Some of the rows. Errors still name each by its place among all."""
+        chosen = copy.copy(self)
+        chosen._rows, chosen.count = rows, tf.size(rows, tf.int64)
+        chosen.images, chosen.boxes = tf.gather(self.images, rows), tf.gather(self.boxes, rows)
+        return chosen
+
     def refuse(self, bad: tf.Tensor, describe: Callable[[tf.Tensor], list[Any]]) -> tf.Tensor:
         """A check whose message starts by naming the first bad row."""
 
-        def message(row: tf.Tensor) -> list[Any]:
+        def message(index: tf.Tensor) -> list[Any]:
+            row = index if self._rows is None else self._rows[index]
             place = (
                 [row] if self._indexed else [row % self._length, " of image ", row // self._length]
             )
-            return [f"{self._function}: `rois` row ", *place, *describe(row)]
+            return [f"{self._function}: `rois` row ", *place, *describe(index)]
 
         return refuse(bad, message)
 

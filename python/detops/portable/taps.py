@@ -6,6 +6,7 @@ does not use: a NaN in one of them must not spread.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -25,7 +26,23 @@ class Taps(NamedTuple):
     weights: tf.Tensor
 
 
-def weighted_sums(table: tf.Tensor, origins: tf.Tensor, ys: Taps, xs: Taps) -> tf.Tensor:
+def linear_taps(position: tf.Tensor, size: Any, live: Any) -> Taps:
+    """The cell on each side of each `live` position, where cells off the axis count as 0."""
+    inside = live & (position > -1) & (position < tf.cast(size, position.dtype)) & (size > 0)
+    floor = tf.floor(tf.where(inside, position, tf.zeros([], position.dtype)))
+    fraction, low, none = position - floor, tf.cast(floor, tf.int64), tf.constant(-1, tf.int64)
+    has_high = inside & (low + 1 < size) & (fraction > 0)
+    cells = tf.where(inside, low, none), tf.where(has_high, low + 1, none)
+    return Taps(tf.stack(cells, -1), tf.stack([1 - fraction, fraction], -1))
+
+
+def weighted_sums(
+    table: tf.Tensor,
+    origins: tf.Tensor,
+    ys: Taps,
+    xs: Taps,
+    segments: tuple[tf.Tensor, Any] | None = None,
+) -> tf.Tensor:
     """Sums the rows of `table` over each pair of a tap in `ys` and one in `xs`.
 
     Args:
@@ -33,6 +50,8 @@ def weighted_sums(table: tf.Tensor, origins: tf.Tensor, ys: Taps, xs: Taps) -> t
         origins: `image * height * width * planes + plane` for each sum.
         ys: Its leading axes broadcast against `origins` and those of `xs`.
         xs: Likewise.
+        segments: To add sums together: a flat list of the row of the result that each goes to,
+            and the number of rows.
 
     Returns:
         `(sums, depth)`.
@@ -49,13 +68,25 @@ def weighted_sums(table: tf.Tensor, origins: tf.Tensor, ys: Taps, xs: Taps) -> t
         tf.reshape(tf.broadcast_to(x, shape), [-1]) for x in (rows, weights, used)
     )
     entries = tf.where(used)[:, 0]
+    sums = entries // tf.maximum(slots, 1)
+    if segments is not None:
+        sums, count = tf.gather(segments[0], sums), segments[1]
     size = images * height * width * planes
     matrix = tf.SparseTensor(
-        tf.stack([entries // tf.maximum(slots, 1), tf.gather(rows, entries)], 1),
+        tf.stack([sums, tf.gather(rows, entries)], 1),
         tf.gather(weights, entries),
         tf.stack([count, size]),
     )
     return tf.sparse.sparse_dense_matmul(matrix, tf.reshape(table, [size, depth]))
+
+
+def with_nan_rows(sums: tf.Tensor, poisoned: tf.Tensor) -> tf.Tensor:
+    """Makes the `poisoned` rows NaN, with no pass over `sums` if there are none."""
+    return tf.cond(
+        tf.reduce_any(poisoned),
+        lambda: tf.where(tf.reshape(poisoned, [-1, 1]), tf.constant(math.nan, sums.dtype), sums),
+        lambda: sums,
+    )
 
 
 def in_pieces(
