@@ -6,7 +6,7 @@ random draws.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -26,6 +26,14 @@ VARIANCES = (0.1, 0.1, 0.2, 0.2)
 
 NMS_IOU = 0.7
 NMS_KEEP = 2000
+SOFT_NMS_SIGMA = 0.5  # The paper's: a score decays by exp(-IoU^2 / sigma).
+SOFT_NMS_THRESHOLD = 0.001
+SOFT_NMS_KEEP = 300
+
+PYRAMID = {"p2": 4, "p3": 8, "p4": 16, "p5": 32}  # Each level's name and stride.
+
+ROTATED_NMS_IOU = 0.1
+ROTATED_STRIDE = 8
 
 CONV_DILATION = 2
 CONV_PADDING = 2
@@ -35,7 +43,7 @@ GAUSSIAN_STD, GAUSSIAN_WEIGHT = 3.0, 3.0
 BILATERAL_STD, COLOR_STD, BILATERAL_WEIGHT = 80.0, 13.0, 10.0
 
 # What a bfloat16 model holds in that type. Coordinates stay in float32.
-ACTIVATIONS = ("features", "kernel", "logits", "scores", "grad")
+ACTIVATIONS = ("features", "kernel", "logits", "scores", "grad", *PYRAMID, "values", "weights")
 
 _VOC_CLASSES = 21  # With the background.
 _MOST_OBJECTS = 16
@@ -182,6 +190,80 @@ def segmented_photo(
     return {"image": image, "logits": 2 * blocks + parts["noise"]}
 
 
+def fpn(
+    seed: int = 0,
+    *,
+    batch: int = 1,
+    image: Grid = (800, 1344),
+    channels: int = 256,
+    proposals: int = 1000,
+) -> Arrays:
+    """The inputs of Mask R-CNN's box head: a pyramid's four levels, and each image's proposals."""
+    rng, count = np.random.default_rng(seed), batch * proposals
+    boxes = _unit_boxes(rng, count, 0.02, 0.8) * _extent(*image)
+    levels = {
+        name: (batch, image[0] // stride, image[1] // stride, channels)
+        for name, stride in PYRAMID.items()
+    }
+    maps = _normals(rng, **levels, grad=(count, BINS, BINS, channels))
+    return {"rois": _shared_among(batch, boxes), **maps}
+
+
+def deformable_detr(
+    seed: int = 0, *, batch: int = 1, side: int = 80, heads: int = 8, channels: int = 32
+) -> Arrays:
+    """An encoder layer of Deformable DETR for a 640x640 image, in which each cell is a query.
+
+    A head looks at four points on each of four levels, a few cells from its query.
+    """
+    rng, shapes = np.random.default_rng(seed), _square_levels(side, 4)
+    cells = [(np.indices(shape)[::-1].reshape(2, -1).T + 0.5) / shape[::-1] for shape in shapes]
+    centres = np.concatenate(cells).reshape(-1, 1, 1, 1, 2)
+    points = (batch, len(centres), heads, len(shapes), 4)
+    offsets = rng.normal(0, 2.5, (*points, 2)) / shapes[:, None, ::-1]
+    return _attention(rng, shapes, centres + offsets, channels)
+
+
+def d_fine(seed: int = 0, *, batch: int = 8, points: Sequence[int] = (3, 6, 3)) -> Arrays:
+    """A decoder layer of D-FINE for 640x640 images: 300 queries, each looking within its box."""
+    rng, shapes = np.random.default_rng(seed), _square_levels(80, len(points))
+    boxes = _unit_boxes(rng, batch * 300, 0.05, 0.8).reshape(batch, 300, 1, 1, 4)
+    locations = rng.uniform(boxes[..., :2], boxes[..., 2:], (batch, 300, 8, sum(points), 2))
+    return {**_attention(rng, shapes, locations, 32), "points_per_level": np.array(points)}
+
+
+def detr_matching(
+    seed: int = 0, *, batch: int = 16, outputs: int = 7, queries: int = 300, slots: int = 100
+) -> Arrays:
+    """The costs of one DETR training step: each image's truths against each decoder output.
+
+    Truths fill at most half of the slots.
+    """
+    rng, problems = np.random.default_rng(seed), batch * outputs
+    truths = _unit_boxes(rng, batch * slots, 0.05, 0.8).reshape(batch, 1, slots, 4)
+    boxes = _unit_boxes(rng, problems * queries, 0.05, 0.8).reshape(problems, queries, 1, 4)
+    distances = np.abs(boxes - truths.repeat(outputs, axis=0)).sum(axis=-1)
+    costs = 5 * distances - rng.random((problems, queries, 1), np.float32)
+    counts = rng.integers(1, slots // 2, batch, endpoint=True)
+    return {"costs": costs, "counts": counts.repeat(outputs).astype(np.int32)}
+
+
+def dota(seed: int = 0, *, objects: int = 200, proposals: int = 4000) -> Arrays:
+    """Rotated boxes `(cx, cy, width, height, radians)` round the objects of a 1024x1024 tile."""
+    return _rotated_boxes(np.random.default_rng(seed), objects, proposals)
+
+
+def dota_rois(
+    seed: int = 0, *, batch: int = 1, side: int = 128, channels: int = 256, proposals: int = 1000
+) -> Arrays:
+    """A map of that tile and the first of its boxes, as rows that start with their image."""
+    rng, count = np.random.default_rng(seed), batch * proposals
+    boxes = _rotated_boxes(rng, 200, max(4000, count))["boxes"][:count]
+    boxes[:, :4] *= side * ROTATED_STRIDE / 1024
+    maps = _normals(rng, features=(batch, side, side, channels), grad=(count, BINS, BINS, channels))
+    return {"rois": _shared_among(batch, boxes), **maps}
+
+
 def stacked(workload: Callable[..., Arrays], batch: int, **options: int) -> Arrays:
     """A batch of a workload that has no batch axis, with a seed for each image."""
     images = [workload(seed, **options) for seed in range(batch)]
@@ -206,8 +288,49 @@ def in_bfloat16_steps(workload: Callable[[], Arrays]) -> Arrays:
     }
 
 
+def attention_levels(data: Arrays) -> list[tuple[int, int, int]]:
+    """Each level's height, width and number of points, in either form of the attention's inputs."""
+    shapes = data["level_shapes"].tolist()
+    points = np.broadcast_to(data.get("points_per_level", data["weights"].shape[-1]), len(shapes))
+    return [(*shape, count) for shape, count in zip(shapes, points.tolist(), strict=True)]
+
+
 def _normals(rng: np.random.Generator, **shapes: tuple[int, ...]) -> Arrays:
     return {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+
+
+def _square_levels(side: int, count: int) -> np.ndarray:
+    return np.array([[side >> level] * 2 for level in range(count)], np.int32)
+
+
+def _attention(
+    rng: np.random.Generator, shapes: np.ndarray, locations: np.ndarray, channels: int
+) -> Arrays:
+    batch, queries, heads = locations.shape[:3]
+    weights = np.exp(rng.standard_normal(locations.shape[:-1], np.float32))
+    weights /= weights.sum(axis=tuple(range(3, weights.ndim)), keepdims=True)
+    activations = _normals(
+        rng,
+        values=(batch, shapes.prod(axis=1).sum(), heads, channels),
+        grad=(batch, queries, heads * channels),
+    )
+    points = {"locations": locations.astype(np.float32), "weights": weights}
+    return {"level_shapes": shapes, **points, **activations}
+
+
+def _rotated_boxes(rng: np.random.Generator, objects: int, proposals: int) -> Arrays:
+    widths = np.exp(rng.uniform(np.log(16), np.log(160), objects))
+    centres = rng.uniform(40, 984, (objects, 2))
+    heights = widths * rng.uniform(0.2, 0.8, objects)
+    truths = np.column_stack([centres, widths, heights, rng.uniform(-1.57, 1.57, objects)])
+    boxes = truths[rng.integers(objects, size=proposals)]
+    boxes[:, :4] += boxes[:, [2, 3, 2, 3]] * rng.uniform(-0.2, 0.2, (proposals, 4))
+    boxes[:, 4] += rng.normal(0, 0.15, proposals)
+    return {
+        "truths": truths.astype(np.float32),
+        "boxes": boxes.astype(np.float32),
+        "scores": rng.random(proposals, np.float32),
+    }
 
 
 def _object_counts(rng: np.random.Generator, batch: int, objects: int | None) -> np.ndarray:

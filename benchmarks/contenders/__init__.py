@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import NMS_KEEP, Arrays
+from benchmarks.workloads import NMS_KEEP, PYRAMID, SOFT_NMS_KEEP, Arrays
 
 # A backward pass returns the gradients of those that the op takes, in this order.
-DIFFERENTIABLE = ("features", "offsets", "kernel")
+DIFFERENTIABLE = ("features", "offsets", "kernel", *PYRAMID, "values", "locations", "weights")
 
 
 @dataclass(frozen=True)
@@ -64,18 +64,40 @@ def to_channels_first(data: Arrays) -> Arrays:
     }
 
 
-def to_channels_last(results: Sequence[np.ndarray]) -> list[np.ndarray]:
+def to_channels_last(results: Sequence[np.ndarray], data: Arrays) -> list[np.ndarray]:
     """The inverse, for an op's output and the gradients that follow it."""
-    axes = [(0, 2, 3, 1), (0, 2, 3, 1), (0, 2, 3, 1), (2, 3, 1, 0)]
-    return [array.transpose(order) for array, order in zip(results, axes, strict=False)]
+    axes = [(0, 2, 3, 1)] * len(results)
+    if "kernel" in data and "grad" in data:
+        axes[-1] = (2, 3, 1, 0)
+    return [array.transpose(order) for array, order in zip(results, axes, strict=True)]
 
 
 def padded_indices(kept: Iterable[np.ndarray], data: Arrays) -> list[np.ndarray]:
     """The boxes that suppression kept in each image, as detops returns them."""
-    rows = [np.pad(indices, (0, NMS_KEEP - len(indices)), constant_values=-1) for indices in kept]
-    return [np.reshape(rows, (*data["scores"].shape[:-1], NMS_KEEP))]
+    return [_padded(kept, data, NMS_KEEP, -1)]
+
+
+def padded_with_scores(
+    kept: Iterable[np.ndarray], scores: Iterable[np.ndarray], data: Arrays
+) -> list[np.ndarray]:
+    """Likewise for soft NMS, which gives their decayed scores too."""
+    return [_padded(kept, data, SOFT_NMS_KEEP, -1), _padded(scores, data, SOFT_NMS_KEEP, 0)]
+
+
+def matching_summary(matches: np.ndarray, data: Arrays) -> list[np.ndarray]:
+    """Each problem's total cost, and how many rows took each column.
+
+    Sums of L1 distances often tie, so two optimal matchings need not be the same.
+    """
+    taken = matches[..., None] == np.arange(data["costs"].shape[-1])
+    return [data["costs"].sum(axis=(1, 2), dtype=np.float64, where=taken), taken.sum(axis=1)]
 
 
 def image_of_each(row_splits: np.ndarray) -> np.ndarray:
     """The row that each value of a ragged array belongs to."""
     return np.repeat(np.arange(len(row_splits) - 1), np.diff(row_splits))
+
+
+def _padded(rows: Iterable[np.ndarray], data: Arrays, length: int, padding: int) -> np.ndarray:
+    full = [np.pad(row, (0, length - len(row)), constant_values=padding) for row in rows]
+    return np.reshape(full, (*data["scores"].shape[:-1], length))

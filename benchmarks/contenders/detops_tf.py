@@ -9,7 +9,14 @@ import tensorflow as tf
 
 import detops
 from benchmarks import workloads as w
-from benchmarks.contenders import GRAPH, Case, Mode, to_channels_first, to_channels_last
+from benchmarks.contenders import (
+    GRAPH,
+    Case,
+    Mode,
+    matching_summary,
+    to_channels_first,
+    to_channels_last,
+)
 from benchmarks.contenders.tf_case import graph_case
 
 
@@ -49,6 +56,35 @@ def roi_align(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     return _map_case(align, data, mode)
 
 
+def multilevel_roi_align(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    def align(p2: tf.Tensor, p3: tf.Tensor, p4: tf.Tensor, p5: tf.Tensor, rois: tf.Tensor) -> Any:
+        return detops.multilevel_roi_align(
+            [p2, p3, p4, p5],
+            rois,
+            w.BINS,
+            spatial_scales=[1 / stride for stride in w.PYRAMID.values()],
+            sampling_ratio=w.ALIGN_SAMPLES,
+            aligned=False,
+            data_format=mode.data_format,
+        )
+
+    return _map_case(align, data, mode)
+
+
+def rotated_roi_align(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    def align(features: tf.Tensor, rois: tf.Tensor) -> tf.Tensor:
+        return detops.rotated_roi_align(
+            features,
+            rois,
+            w.BINS,
+            spatial_scale=1 / w.ROTATED_STRIDE,
+            sampling_ratio=w.ALIGN_SAMPLES,
+            data_format=mode.data_format,
+        )
+
+    return _map_case(align, data, mode)
+
+
 def deformable_psroi_pool(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def pool(features: tf.Tensor, rois: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
         return detops.deformable_psroi_pool(
@@ -77,6 +113,18 @@ def deform_conv2d(data: w.Arrays, mode: Mode = GRAPH) -> Case:
         )
 
     return _map_case(convolve, data, mode)
+
+
+def deformable_attention(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    shapes = data["level_shapes"].tolist()
+    points = data["points_per_level"].tolist() if "points_per_level" in data else None
+
+    def attend(values: tf.Tensor, locations: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        return detops.deformable_attention(
+            values, shapes, locations, weights, points_per_level=points
+        )
+
+    return graph_case(attend, data, mode)
 
 
 def multibox_target(data: w.Arrays, mode: Mode = GRAPH) -> Case:
@@ -112,6 +160,14 @@ def target_assign(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     return graph_case(assign, data, mode)
 
 
+def linear_assignment(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    def match(costs: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+        return detops.linear_assignment(costs, counts)
+
+    run = graph_case(match, data, mode).run
+    return Case(run, lambda results: matching_summary(results[0].numpy(), data))
+
+
 def nms(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def suppress(boxes: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
         if scores.ndim == 1:
@@ -119,6 +175,37 @@ def nms(data: w.Arrays, mode: Mode = GRAPH) -> Case:
         return detops.nms(boxes, scores, w.NMS_KEEP, iou_threshold=w.NMS_IOU)[0]
 
     return graph_case(suppress, data, mode)
+
+
+def soft_nms(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    def suppress(boxes: tf.Tensor, scores: tf.Tensor) -> Any:
+        if scores.ndim == 1:
+            return [x[0] for x in suppress(boxes[None], scores[None])]
+        return detops.soft_nms(
+            boxes,
+            scores,
+            w.SOFT_NMS_KEEP,
+            sigma=w.SOFT_NMS_SIGMA,
+            score_threshold=w.SOFT_NMS_THRESHOLD,
+        )[:2]
+
+    return graph_case(suppress, data, mode)
+
+
+def rotated_nms(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    def suppress(boxes: tf.Tensor, scores: tf.Tensor) -> tf.Tensor:
+        if scores.ndim == 1:
+            return suppress(boxes[None], scores[None])[0]
+        return detops.rotated_nms(boxes, scores, w.NMS_KEEP, iou_threshold=w.ROTATED_NMS_IOU)[0]
+
+    return graph_case(suppress, data, mode)
+
+
+def rotated_box_iou(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    def overlap(boxes: tf.Tensor, truths: tf.Tensor) -> tf.Tensor:
+        return detops.rotated_box_iou(boxes, truths)
+
+    return graph_case(overlap, data, mode)
 
 
 def dense_crf(data: w.Arrays, mode: Mode = GRAPH) -> Case:
@@ -148,6 +235,7 @@ def _map_case(function: Callable[..., Any], data: w.Arrays, mode: Mode) -> Case:
 
     def read(tensors: list[tf.Tensor]) -> list[np.ndarray]:
         results = case.read(tensors)
-        return [*to_channels_last(results[:3]), *results[3:]]
+        end = -1 if "kernel" in data and "grad" in data else len(results)
+        return [*to_channels_last(results[:end], maps), *results[end:]]
 
     return replace(case, read=read)

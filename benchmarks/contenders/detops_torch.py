@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from benchmarks import workloads as w
-from benchmarks.contenders import Case
+from benchmarks.contenders import Case, matching_summary
 from benchmarks.contenders.torch_case import tensor_case, to_arrays, to_tensors
 from benchmarks.contenders.torch_lattice import crf_kernels
 
@@ -16,6 +17,7 @@ Tensors = tuple[Tensor, ...]
 Run = Callable[..., Any]  # `detops_kernels.run`, with or without `deterministic=True`.
 
 _POSITION_SENSITIVE = {"group_rows": w.BINS, "group_cols": w.BINS}
+_LEVEL_SLOTS = 8  # The multilevel ops take this many maps, of which they read `levels`.
 
 
 def roi_max_pool(data: w.Arrays, device: str, run: Run) -> Case:
@@ -32,6 +34,40 @@ def roi_bilinear_pool(data: w.Arrays, device: str, run: Run) -> Case:
 def roi_align(data: w.Arrays, device: str, run: Run) -> Case:
     align = partial(run, method="align", sampling_ratio=w.ALIGN_SAMPLES, aligned=True)
     return _sampling_case(data, device, align)
+
+
+def multilevel_roi_align(data: w.Arrays, device: str, run: Run) -> Case:
+    inputs, strides = to_tensors(data, device), list(w.PYRAMID.values())
+    maps = [inputs[name] for name in w.PYRAMID]
+    maps += [maps[0].new_empty(0, 0, 0, 0)] * (_LEVEL_SLOTS - len(maps))
+    align = partial(
+        run,
+        **{f"level{level}": x for level, x in enumerate(maps)},
+        rois=inputs["rois"][None],
+        rows=w.BINS,
+        cols=w.BINS,
+        spatial_scale=1 / strides[0],
+        levels=len(strides),
+        sampling_ratio=w.ALIGN_SAMPLES,
+        aligned=False,
+        canonical_level=strides.index(16),
+    )
+
+    def call() -> Tensors:
+        output = align("MultilevelRoiAlign")[0]
+        if "grad" not in inputs:
+            return (output,)
+        return output, *align("MultilevelRoiAlignGrad", grad=inputs["grad"][None])[: len(strides)]
+
+    return Case(call, to_arrays)
+
+
+def rotated_roi_align(data: w.Arrays, device: str, run: Run) -> Case:
+    inputs = to_tensors(data, device)
+    align = partial(
+        _bind_rois(run, inputs), spatial_scale=1 / w.ROTATED_STRIDE, sampling_ratio=w.ALIGN_SAMPLES
+    )
+    return _pooling_case(align, inputs, "RotatedRoiAlign", ["RotatedRoiAlignGrad"])
 
 
 def psroi_pool(data: w.Arrays, device: str, run: Run) -> Case:
@@ -84,6 +120,29 @@ def deform_conv2d(data: w.Arrays, device: str, run: Run) -> Case:
     return Case(convolve, to_arrays)
 
 
+def deformable_attention(data: w.Arrays, device: str, run: Run) -> Case:
+    inputs, levels = to_tensors(data, device), np.array(w.attention_levels(data))
+    values, locations, weights = inputs["values"], inputs["locations"], inputs["weights"]
+    cells = levels[:, 0] * levels[:, 1]
+    by_point = np.column_stack([cells.cumsum() - cells, levels[:, :2]]).repeat(levels[:, 2], axis=0)
+    attend = partial(
+        run,
+        values=values,
+        levels=torch.tensor(by_point, device=device),
+        locations=locations.flatten(3, -2),
+        weights=weights.flatten(3),
+    )
+
+    def call() -> Tensors:
+        output = attend("DeformableAttention")
+        if "grad" not in inputs:
+            return (output.flatten(2),)
+        gradients = attend("DeformableAttentionGrad", grad=inputs["grad"].view_as(output))
+        return output.flatten(2), *map(Tensor.view_as, gradients, (values, locations, weights))
+
+    return Case(call, to_arrays)
+
+
 def multibox_target(data: w.Arrays, device: str, run: Run) -> Case:
     variances = ["variance_x", "variance_y", "variance_width", "variance_height"]
     match = partial(
@@ -101,15 +160,32 @@ def target_assign(data: w.Arrays, device: str, run: Run) -> Case:
     return Case(partial(run, "TargetAssign", **to_tensors(data, device)), to_arrays)
 
 
+def linear_assignment(data: w.Arrays, device: str, run: Run) -> Case:
+    match = partial(run, "LinearAssignment", **to_tensors(data, device))
+    return Case(match, lambda matches: matching_summary(matches.cpu().numpy(), data))
+
+
 def nms(data: w.Arrays, device: str, run: Run) -> Case:
-    one_class = torch.empty(1, 0, dtype=torch.int32, device=device)
-    limited = partial(run, max_outputs=w.NMS_KEEP, iou_threshold=w.NMS_IOU)
+    suppress = partial(run, "Nms", max_outputs=w.NMS_KEEP, iou_threshold=w.NMS_IOU)
+    return _suppression_case(data, device, suppress)
 
-    def suppress(boxes: Tensor, scores: Tensor) -> Tensor:
-        indices, _ = limited("Nms", boxes=boxes[None], scores=scores[None], labels=one_class)
-        return indices[0]
 
-    return tensor_case(suppress, data, device)
+def soft_nms(data: w.Arrays, device: str, run: Run) -> Case:
+    settings = {"sigma": w.SOFT_NMS_SIGMA, "score_threshold": w.SOFT_NMS_THRESHOLD}
+    suppress = partial(run, "SoftNms", max_outputs=w.SOFT_NMS_KEEP, **settings)
+    return _suppression_case(data, device, suppress)
+
+
+def rotated_nms(data: w.Arrays, device: str, run: Run) -> Case:
+    suppress = partial(run, "RotatedNms", max_outputs=w.NMS_KEEP, iou_threshold=w.ROTATED_NMS_IOU)
+    return _suppression_case(data, device, suppress)
+
+
+def rotated_box_iou(data: w.Arrays, device: str, run: Run) -> Case:
+    def overlap(boxes: Tensor, truths: Tensor) -> Tensor:
+        return run("RotatedBoxIou", boxes1=boxes[None], boxes2=truths[None])[0]
+
+    return tensor_case(overlap, data, device)
 
 
 def dense_crf(data: w.Arrays, device: str, run: Run) -> Case:
@@ -140,6 +216,16 @@ def dense_crf(data: w.Arrays, device: str, run: Run) -> Case:
         return refined.softmax(-1).view_as(logits)
 
     return tensor_case(refine, data, device)
+
+
+def _suppression_case(data: w.Arrays, device: str, run: Run) -> Case:
+    one_class = torch.empty(1, 0, dtype=torch.int32, device=device)
+
+    def suppress(boxes: Tensor, scores: Tensor) -> Tensors:
+        *kept, _ = run(boxes=boxes[None], scores=scores[None], labels=one_class)
+        return tuple(x[0] for x in kept)
+
+    return tensor_case(suppress, data, device)
 
 
 def _sampling_case(data: w.Arrays, device: str, run: Run) -> Case:

@@ -94,4 +94,4 @@ def _pooling_case(function: Callable[..., Any], data: w.Arrays) -> Case:
         mx.nd.waitall()
         return [output, *(source.grad for source in sources)]
 
-    return Case(run, lambda results: to_channels_last([array.asnumpy() for array in results]))
+    return Case(run, lambda results: to_channels_last([array.asnumpy() for array in results], data))

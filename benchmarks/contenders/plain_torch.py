@@ -1,12 +1,25 @@
-"""Vectorised PyTorch versions of the ops that torchvision lacks. ROIs are all of one image."""
+"""Vectorised PyTorch versions of the ops that torchvision lacks.
+
+The bilinear and PS-ROI poolings take ROIs that are all of one image.
+"""
+
+import math
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
+from torch.nn.functional import avg_pool2d, grid_sample
 
 from benchmarks import workloads as w
-from benchmarks.contenders import Case, image_of_each
+from benchmarks.contenders import (
+    Case,
+    image_of_each,
+    padded_indices,
+    to_channels_first,
+    to_channels_last,
+    torch_rotated,
+)
+from benchmarks.contenders.heads_first import HeadsFirst
 from benchmarks.contenders.torch_case import tensor_case, to_arrays
 from benchmarks.contenders.torch_lattice import Lattice, crf_kernels
 
@@ -15,6 +28,10 @@ Tensors = tuple[Tensor, ...]
 # grid_sample takes coordinates in -1..1, and the round trip moves a sample by up to this many
 # cells. Across a pixel's centre, that changes the slope.
 _KINK_WIDTH = 2e-5
+
+
+def versions() -> dict[str, str]:
+    return {"torch": str(torch.__version__)}
 
 
 def roi_bilinear_pool(data: w.Arrays, device: str) -> Case:
@@ -151,6 +168,96 @@ def dense_crf(data: w.Arrays, device: str) -> Case:
         return refined.softmax(-1).view_as(logits)
 
     return tensor_case(refine, data, device)
+
+
+def deformable_attention(data: w.Arrays, device: str = "cpu") -> Case:
+    """One `grid_sample` a level, with each head as an image of its own."""
+    levels = w.attention_levels(data)
+    cells, points = [rows * cols for rows, cols, _ in levels], [count for *_, count in levels]
+
+    def attend(values: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+        grids = (2 * locations - 1).split(points, 1)
+        parts = zip(levels, values.split(cells, 2), grids, weights.split(points, 1), strict=True)
+        sums = [
+            (grid_sample(x.unflatten(2, level[:2]), grid, align_corners=False) * by[:, None]).sum(2)
+            for level, x, grid, by in parts
+        ]
+        return sum(sums[1:], sums[0])
+
+    layout = HeadsFirst(data)
+    run = tensor_case(attend, layout.inputs, device).run
+    return Case(run, lambda results: layout.restore(to_arrays(results)))
+
+
+def soft_nms(data: w.Arrays, device: str) -> Case:
+    """Decays every score in each step, and so never waits for the GPU."""
+
+    def suppress(boxes: Tensor, scores: Tensor) -> Tensors:
+        corners = boxes.T.contiguous()
+        areas = (corners[2:] - corners[:2]).prod(0)
+        table, kept = torch.cat([corners, areas[None]]), []
+        for _ in range(w.SOFT_NMS_KEEP):
+            score, index = scores.max(0, keepdim=True)
+            kept.append((index, score))
+            box = table.index_select(1, index)
+            sides = corners[2:].minimum(box[2:4]) - corners[:2].maximum(box[:2])
+            shared = torch.mul(*sides.clamp_(min=0))
+            iou = shared / (areas + box[4] - shared)
+            scores = iou.square_().div_(-w.SOFT_NMS_SIGMA).exp_().mul_(scores)
+            scores.index_fill_(0, index, 0)
+        indices, decayed = map(torch.cat, zip(*kept, strict=True))
+        above = decayed > w.SOFT_NMS_THRESHOLD
+        return torch.where(above, indices, -1), decayed * above
+
+    return tensor_case(suppress, data, device)
+
+
+def rotated_box_iou(data: w.Arrays, device: str = "cpu") -> Case:
+    def overlap(boxes: Tensor, truths: Tensor) -> Tensor:
+        return torch_rotated.iou(boxes[:, None], truths[None])
+
+    return tensor_case(overlap, data, device)
+
+
+def rotated_nms(data: w.Arrays, device: str) -> Case:
+    def suppress(boxes: Tensor, scores: Tensor) -> Tensor:
+        order = scores.argsort(descending=True, stable=True)
+        return order[torch_rotated.survivors(boxes[order], w.ROTATED_NMS_IOU)][: w.NMS_KEEP]
+
+    case = tensor_case(suppress, data, device)
+    return Case(case.run, lambda kept: padded_indices(case.read(kept), data))
+
+
+def rotated_roi_align(data: w.Arrays, device: str = "cpu") -> Case:
+    batch, height, width, channels = data["features"].shape
+    side, size = w.BINS * w.ALIGN_SAMPLES, torch.tensor([width, height], device=device)
+    fractions = (torch.arange(side, device=device) + 0.5) / side - 0.5
+    # A GPU thread walks all of an image's channels, so thin slices keep more threads busy.
+    slices = channels // math.gcd(channels, 8)
+
+    def align(features: Tensor, rois: Tensor) -> Tensor:
+        boxes = rois[:, 1:, None, None]
+        x, y, box_width, box_height = (boxes[:, :4] / w.ROTATED_STRIDE).unbind(1)
+        u, v = fractions * box_width, fractions[:, None] * box_height
+        cos, sin = boxes[:, 4].cos(), boxes[:, 4].sin()
+        points = torch.stack([x + u * cos - v * sin, y + u * sin + v * cos], -1)
+        points = points.view(batch, 1, -1, side, 2)
+        # ROI align repeats the border for a cell's width, and gives 0 past that.
+        inside = ((points >= -0.5) & (points <= size + 0.5)).all(-1, keepdim=True)
+        clamped = torch.minimum(points.clamp(min=0.5), size - 0.5)
+        grid = torch.where(inside, clamped * (2 / size) - 1, -3)
+        grid = grid.expand(-1, slices, -1, -1, -1).flatten(0, 1)
+        sampled = grid_sample(
+            features.view(batch * slices, -1, height, width), grid, align_corners=False
+        )
+        return avg_pool2d(sampled.view(batch, channels, -1, side), w.ALIGN_SAMPLES)
+
+    def read(results: Tensors) -> list[np.ndarray]:
+        output, *gradients = to_channels_last(to_arrays(results), data)
+        return [output.reshape(-1, w.BINS, w.BINS, channels), *gradients]
+
+    stacked = {"grad": data["grad"].reshape(batch, -1, w.BINS, channels)} if "grad" in data else {}
+    return Case(tensor_case(align, to_channels_first(data | stacked), device).run, read)
 
 
 def _cross(points: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def tensor_case(function: Callable[..., Any], data: Arrays, device: str) -> Case
 
 def channels_first_case(function: Callable[..., Any], data: Arrays, device: str) -> Case:
     run = tensor_case(function, to_channels_first(data), device).run
-    return Case(run, lambda results: to_channels_last(to_arrays(results)))
+    return Case(run, lambda results: to_channels_last(to_arrays(results), data))
 
 
 def to_tensors(data: Arrays, device: str) -> dict[str, torch.Tensor]:

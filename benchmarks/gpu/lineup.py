@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchmarks.tasks import TASKS
+from benchmarks.tasks import SHARED_NOTES, TASKS
 
 
 @dataclass(frozen=True)
@@ -11,16 +11,27 @@ class Peer:
     module: str  # In `benchmarks.contenders`.
 
 
-_TORCHVISION = Peer("torchvision", "torchvision")
+TORCHVISION = Peer("torchvision", "torchvision")
 _PLAIN = Peer("plain PyTorch", "plain_torch")
-_IN_TORCHVISION = {"roi_max_pool", "roi_align", "psroi_pool", "nms", "deform_conv2d"}
+_SCIPY = Peer("SciPy", "scipy_torch")
+_IN_TORCHVISION = [
+    "roi_max_pool",
+    "roi_align",
+    "multilevel_roi_align",
+    "psroi_pool",
+    "nms",
+    "deform_conv2d",
+]
+_NATIVE = dict.fromkeys(_IN_TORCHVISION, TORCHVISION) | {"linear_assignment": _SCIPY}
 
-PEER_OF = {
-    name: _TORCHVISION if task.op in _IN_TORCHVISION else _PLAIN for name, task in TASKS.items()
-}
+PEER_OF = {name: _NATIVE.get(task.op, _PLAIN) for name, task in TASKS.items()}
 
 # Where a comparison needs a word of explanation.
 NOTES = {
+    **SHARED_NOTES,
+    "linear_assignment": (
+        f"{SHARED_NOTES['linear_assignment']}; SciPy's time includes the copy each way"
+    ),
     "psroi_pool": "ROIs lie on whole cells, where torchvision's bins are the same as R-FCN's",
     "deformable_psroi_pool_grad": (
         "the offsets' gradient is not compared for the few bins with a sample on a pixel's centre,"

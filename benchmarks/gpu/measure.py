@@ -10,7 +10,7 @@ import detops_kernels
 from benchmarks.agreement import check_agreement
 from benchmarks.contenders import Case, detops_torch, torchvision
 from benchmarks.gpu import timing
-from benchmarks.gpu.lineup import NOTES, PEER_OF
+from benchmarks.gpu.lineup import NOTES, PEER_OF, TORCHVISION
 from benchmarks.report import Row, describe_cpu, format_time
 from benchmarks.tasks import Task
 
@@ -32,7 +32,8 @@ def empty_row(task: Task) -> Row:
 def measure(task: Task, device: str, rounds: int, profile: bool) -> Row:
     """Checks that the two sides agree and, on a GPU, times them."""
     torch.set_float32_matmul_precision("highest")  # No TF32, on either side.
-    peer = PEER_OF[task.name]
+    newly_native = task.op == "rotated_box_iou" and torchvision.has_rotated_iou()
+    peer = TORCHVISION if newly_native else PEER_OF[task.name]
     data = task.inputs()
     module = importlib.import_module(f"benchmarks.contenders.{peer.module}")
     theirs: Case = getattr(module, task.op)(data, device)
@@ -42,7 +43,7 @@ def measure(task: Task, device: str, rounds: int, profile: bool) -> Row:
     ours = {name: getattr(detops_torch, task.op)(data, device, run) for name, run in runs.items()}
 
     row = empty_row(task)
-    expected = theirs.results()
+    expected = task.reference(theirs.results(), data)
     check = partial(check_agreement, reference=expected, tolerances=task.tolerances)
     row.errors = {name: check(name, case.results()) for name, case in ours.items()}
     if device != "cuda":

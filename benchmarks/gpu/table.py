@@ -20,6 +20,6 @@ def gpu_table(rows: Sequence[Row]) -> str:
 
 
 def _cells(row: Row) -> list[str]:
-    peer = PEER_OF[row.task].title
+    peer = next(iter(row.peers), PEER_OF[row.task].title)
     times = [row.peers.get(peer), row.ours.get("detops"), row.ours.get("detops-deterministic")]
     return [row.title, peer, *map(format_time, times), row.ratio_cell(), row.method or BLANK]
