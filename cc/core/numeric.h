@@ -27,6 +27,9 @@ DETOPS_INLINE bool IsFinite(R value) {
   return value - value == 0;
 }
 
+DETOPS_INLINE float Floor(float value) { return std::floor(value); }
+DETOPS_INLINE double Floor(double value) { return std::floor(value); }
+
 // std::round, without the call. Adding a whole half would carry 0.49999997 up to 1.
 DETOPS_INLINE float Round(float value) {
   return std::trunc(value + std::copysign(0x1.fffffep-2f, value));

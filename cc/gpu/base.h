@@ -18,6 +18,18 @@ struct alignas(sizeof(T) < 4 ? 8 : 16) Pack {
   DETOPS_INLINE const T& operator[](int index) const { return values[index]; }
 };
 
+// What Block::Min compares: by value, and then by index. The default stands for none.
+template <typename R>
+struct Ranked {
+  R value = INFINITY;
+  int32_t index = INT32_MAX;
+
+  DETOPS_INLINE bool is_none() const { return index == INT32_MAX; }
+  DETOPS_INLINE bool operator<(const Ranked& other) const {
+    return (value < other.value) | ((value == other.value) & (index < other.index));
+  }
+};
+
 class GpuBase {
  public:
   explicit GpuBase(const Context& context) : context_(context) {}

@@ -54,27 +54,43 @@ class Block {
 
   template <typename Key>
   DETOPS_DEVICE uint64_t Max(int64_t count, Key key) const {
-    return Reduce(count, key, [](uint64_t a, uint64_t b) { return a > b ? a : b; });
+    return Reduce<uint64_t>(count, key, [](uint64_t a, uint64_t b) { return a > b ? a : b; });
   }
 
   template <typename Term>
   DETOPS_DEVICE uint64_t Sum(int64_t count, Term term) const {
-    return Reduce(count, term, [](uint64_t a, uint64_t b) { return a + b; });
+    return Reduce<uint64_t>(count, term, [](uint64_t a, uint64_t b) { return a + b; });
+  }
+
+  template <typename Key>
+  DETOPS_DEVICE auto Min(int64_t count, Key key) const {
+    using V = decltype(key(0));
+    return Reduce<V>(count, key, [](V a, V b) { return a < b ? a : b; });
   }
 
  private:
-  template <typename Term, typename Combine>
-  DETOPS_DEVICE uint64_t Reduce(int64_t count, Term term, Combine combine) const {
+  static DETOPS_DEVICE uint64_t FromLane(uint64_t value, int distance) {
+    return __shfl_xor_sync(~0u, value, distance);
+  }
+  template <typename R>
+  static DETOPS_DEVICE Ranked<R> FromLane(Ranked<R> own, int distance) {
+    return {__shfl_xor_sync(~0u, own.value, distance), __shfl_xor_sync(~0u, own.index, distance)};
+  }
+
+  // V{} must change nothing that it is combined with.
+  template <typename V, typename Term, typename Combine>
+  DETOPS_DEVICE V Reduce(int64_t count, Term term, Combine combine) const {
     constexpr int kWarp = 32;
     static_assert(kThreads == kWarp * kWarp);
-    const auto across_warp = [&](uint64_t value) {
+    const auto across_warp = [&](V value) {
       for (int distance = 1; distance < kWarp; distance *= 2) {
-        value = combine(value, __shfl_xor_sync(~0u, value, distance));
+        value = combine(value, FromLane(value, distance));
       }
       return value;
     };
-    __shared__ uint64_t warps[kWarp];
-    uint64_t own = 0;
+    alignas(V) __shared__ char memory[kWarp * sizeof(V)];  // which may have no constructor
+    V* warps = reinterpret_cast<V*>(memory);
+    V own{};
     __syncthreads();
     for (int64_t index = threadIdx.x; index < count; index += kThreads)
       own = combine(own, term(index));

@@ -52,6 +52,13 @@ class Block {
     return largest;
   }
 
+  template <typename Key>
+  auto Min(int64_t count, Key key) const {
+    decltype(key(0)) least;
+    ForEach(count, [&](int64_t index) { least = std::min(least, key(index)); });
+    return least;
+  }
+
   template <typename Term>
   uint64_t Sum(int64_t count, Term term) const {
     uint64_t sum = 0;

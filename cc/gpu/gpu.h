@@ -10,7 +10,9 @@
 //
 // A block's body is a series of phases, with a barrier on each side of each:
 //
-//   Block::ForEach(count, body), Block::Once(body), Block::Max(count, key), Block::Sum(count, term)
+//   Block::ForEach(count, body), Block::Once(body)
+//   Block::Max(count, key), Block::Sum(count, term)   of uint64
+//   Block::Min(count, key)                            of Ranked (base.h)
 //
 // Code between phases runs in every thread, so it may read shared memory but not write it.
 #pragma once

@@ -16,9 +16,9 @@ struct Rows {
   int64_t channels;
   bool aligned;  // every pack can move as one
 
-  Rows(T* data, int64_t channels) : Rows(data, channels, channels) {}
+  DETOPS_INLINE Rows(T* data, int64_t channels) : Rows(data, channels, channels) {}
   // A longer stride is padding, which packs may read and write.
-  Rows(T* data, int64_t channels, int64_t stride)
+  DETOPS_INLINE Rows(T* data, int64_t channels, int64_t stride)
       : data(data),
         channels(channels),
         aligned(stride % kPack == 0 &&

@@ -201,9 +201,21 @@ DETOPS_INLINE Vec<float> MulAdd(Vec<float> a, Vec<float> b, Vec<float> c) {
 }
 DETOPS_INLINE Vec<double> MulAdd(Vec<double> a, Vec<double> b, Vec<double> c) { return a * b + c; }
 
-// A bit for each 32-bit lane in which a comparison holds.
+// The lanes must be within the range of integers as wide.
+template <typename V>
+DETOPS_INLINE V Floor(V value) {
+  const V whole = __builtin_convertvector(__builtin_convertvector(value, decltype(value < 0)), V);
+  return whole > value ? whole - 1 : whole;
+}
+
+// A bit for each lane in which a comparison holds.
 template <typename Mask>
 DETOPS_INLINE uint32_t BitsOf(Mask mask) {
+  if constexpr (sizeof(mask[0]) == 8) {
+    uint32_t bits = 0;
+    for (int lane = 0; lane < kLanes<int64_t>; ++lane) bits |= (mask[lane] & 1) << lane;
+    return bits;
+  }
 #if defined(DETOPS_NEON)
   return vaddvq_u32(BitCast<uint32x4_t>(mask) & uint32x4_t{1, 2, 4, 8});
 #elif defined(DETOPS_AVX512)
@@ -241,6 +253,32 @@ DETOPS_INLINE V Shuffle(V a, V b) {
 #else
   return __builtin_shuffle(a, b, decltype(a < b){kLane...});
 #endif
+}
+
+template <typename V>
+struct VecPair {
+  V first, second;
+};
+
+template <typename V, size_t... kLane>
+DETOPS_INLINE VecPair<V> Deinterleave(V a, V b, std::index_sequence<kLane...>) {
+  return {Shuffle<2 * kLane...>(a, b), Shuffle<2 * kLane + 1 ...>(a, b)};
+}
+template <typename V, size_t... kLane>
+DETOPS_INLINE VecPair<V> Interleave(V a, V b, std::index_sequence<kLane...>) {
+  constexpr size_t kCount = sizeof...(kLane);
+  return {Shuffle<kLane / 2 + kLane % 2 * kCount...>(a, b),
+          Shuffle<(kCount + kLane) / 2 + kLane % 2 * kCount...>(a, b)};
+}
+
+// The even and the odd lanes of `a` followed by `b`, and the inverse of that.
+template <typename V>
+DETOPS_INLINE VecPair<V> Deinterleave(V a, V b) {
+  return Deinterleave(a, b, std::make_index_sequence<sizeof(V) / sizeof(a[0])>());
+}
+template <typename V>
+DETOPS_INLINE VecPair<V> Interleave(V a, V b) {
+  return Interleave(a, b, std::make_index_sequence<sizeof(V) / sizeof(a[0])>());
 }
 
 template <int kDistance, typename V, size_t... kLane>

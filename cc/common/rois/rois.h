@@ -8,7 +8,8 @@ inline namespace DETOPS_BACKEND {
 
 class Rois {
  public:
-  Rois(const In<float, 3>& rois, int64_t batch) : rois_(rois), batch_(batch) {}
+  Rois(const In<float, 3>& rois, int64_t batch, int coordinates = 4)
+      : rois_(rois), batch_(batch), coordinates_(coordinates) {}
 
   DETOPS_INLINE int64_t count() const { return rois_.shape[0] * rois_.shape[1]; }
   DETOPS_INLINE float Low(int64_t roi, Axis axis) const { return Box(roi)[axis == kX ? 0 : 1]; }
@@ -23,7 +24,9 @@ class Rois {
   // -1 for a padding row, and for a bad one.
   DETOPS_INLINE int64_t Image(int64_t roi) const {
     const float* box = Box(roi);
-    if (!(IsFinite(box[0]) && IsFinite(box[1]) && IsFinite(box[2]) && IsFinite(box[3]))) return -1;
+    for (int n = 0; n < coordinates_; ++n) {
+      if (!IsFinite(box[n])) return -1;
+    }
     return NamedImage(roi);
   }
 
@@ -40,8 +43,14 @@ class Rois {
                ", but it must be -1 (padding) or a whole number below the batch size, ", batch_,
                ".");
       }
-      Refuse(Name(roi), " must be finite, but its box is ", Listed<float>{Box(roi), 4}, ".");
+      Refuse(Name(roi), " must be finite, but its box is ", Listed<float>{Box(roi), coordinates_},
+             ".");
     }
+  }
+
+  [[noreturn]] void RefuseSamples(int64_t roi, int64_t limit) const {
+    Refuse(Name(roi), ", ", Listed<float>{Box(roi), coordinates_}, ", is past the limit of ", limit,
+           " samples along a bin. Clip it to the image, or set `sampling_ratio`.");
   }
 
   std::string Name(int64_t roi) const {
@@ -50,17 +59,18 @@ class Rois {
   }
 
   DETOPS_INLINE const float* Box(int64_t roi) const {
-    return rois_.data + (roi + 1) * rois_.shape[2] - 4;
+    return rois_.data + (roi + 1) * rois_.shape[2] - coordinates_;
   }
 
  private:
-  DETOPS_INLINE bool indexed() const { return rois_.shape[2] == 5; }
+  DETOPS_INLINE bool indexed() const { return rois_.shape[2] > coordinates_; }
   DETOPS_INLINE bool IsImage(float index) const {
     return index >= 0 && index < static_cast<float>(batch_) && index == std::floor(index);
   }
 
   In<float, 3> rois_;
   int64_t batch_;
+  int coordinates_;
 };
 
 }  // namespace DETOPS_BACKEND

@@ -3,41 +3,10 @@
 
 #include "cc/ops/deform_conv/op.h"
 
-#include "cc/common/bilinear/taps.h"
+#include "cc/common/bilinear/tap_pair.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
-
-// The cells on each side of one position, less those off the map. Unlike an array, it can be
-// iterated over without leaving a GPU's registers.
-template <typename R>
-struct TapPair {
-  struct Iterator {
-    const TapPair& pair;
-    int index;
-
-    DETOPS_INLINE Tap<R> operator*() const { return index == 0 ? pair.low : pair.high; }
-    DETOPS_INLINE void operator++() { ++index; }
-    DETOPS_INLINE bool operator!=(const Iterator& end) const { return index < end.index; }
-  };
-
-  // The cell past a position on a centre has a slope but no weight. It is left out where slopes
-  // are not wanted, so that a NaN in it does not spread further than in a plain convolution.
-  DETOPS_INLINE static TapPair At(R position, int64_t size, bool slopes) {
-    if (!(position > -1 && position < static_cast<R>(size))) return {};
-    const R floor = std::floor(position), fraction = position - floor;
-    const auto cell = static_cast<int32_t>(floor);
-    const bool has_high = cell + 1 < size && (slopes || fraction > 0);
-    return {{cell, 1 - fraction, -1}, {cell + 1, fraction, 1}, cell < 0, has_high ? 2 : 1};
-  }
-
-  DETOPS_INLINE Iterator begin() const { return {*this, first}; }
-  DETOPS_INLINE Iterator end() const { return {*this, last}; }
-  DETOPS_INLINE Range cells() const { return {low.cell + first, low.cell + last}; }
-
-  Tap<R> low, high;
-  int first, last;
-};
 
 // An output pixel. A padding pixel has image -1.
 struct Pixel {
@@ -121,11 +90,8 @@ struct DeformGeometry {
   }
 
   DETOPS_INLINE Sample Masked(const Pixel& pixel, int64_t group, int64_t tap) const {
-    Sample sample = Unmasked(pixel, group, tap, false);
-    const R gain = Gain(pixel, SampleIndex(group, tap));
-    sample.ys.low.weight *= gain;
-    sample.ys.high.weight *= gain;
-    return sample;
+    const Sample sample = Unmasked(pixel, group, tap, false);
+    return {sample.ys.Times(Gain(pixel, SampleIndex(group, tap))), sample.xs};
   }
 
   // Writes the gradients of the sample from the derivatives of its Unmasked() footprint.

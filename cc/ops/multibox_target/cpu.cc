@@ -47,6 +47,8 @@ class ImageTargets {
       FillAndEstimate({begin * kBlock, Min(end * kBlock, count_)});
     });
 
+    if (op_.padded_anchors) IgnorePadding();
+
     const std::vector<Match> pairs = matcher_.MatchAll(cpu, truths_);
     for (const Match& match : pairs) {
       WriteMatch(match);
@@ -102,6 +104,15 @@ class ImageTargets {
       label_weights.Advance(kBoxLanes);
       matches.Advance(kBoxLanes);
       if (mines) miner_.Estimate(v);
+    }
+  }
+
+  void IgnorePadding() const {
+    for (int64_t anchor : anchors_.padding()) {
+      args_.label_targets[image_ * count_ + anchor] = static_cast<int32_t>(op_.ignore_label);
+      args_.label_weights[image_ * count_ + anchor] = 0;
+      miner_.KeepOnly(anchor / kBoxLanes,
+                      Iota<int32_t>() != static_cast<int32_t>(anchor % kBoxLanes));
     }
   }
 

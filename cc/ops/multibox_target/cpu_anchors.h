@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cc/common/boxes/cpu.h"
+#include "cc/ops/multibox_target/rules.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
@@ -32,8 +33,14 @@ class Anchors {
       }
       for (int64_t group = begin * kBoxLanes; group < end * kBoxLanes; ++group) MeasureGroup(group);
     });
+    for (int64_t first = 0; first < count; first += kBoxLanes) {
+      for (int lane : LanesWhere(IsPadding(Vector(first / kBoxLanes)))) {
+        if (first + lane < count) padding_.push_back(first + lane);
+      }
+    }
   }
 
+  const std::vector<int64_t>& padding() const { return padding_; }
   int64_t blocks() const { return blocks_; }
   int64_t filled_groups() const { return CeilDiv(count_, kGroup); }
   DETOPS_INLINE const Boxes& Vector(int64_t index) const { return boxes_[index]; }
@@ -76,6 +83,7 @@ class Anchors {
   const int64_t count_, blocks_;
   const Buffer<Boxes> boxes_;  // padded with empty ones, which overlap nothing
   const Buffer<GroupExtents> extents_;
+  std::vector<int64_t> padding_;
 };
 
 }  // namespace DETOPS_BACKEND

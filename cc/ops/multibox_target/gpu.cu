@@ -31,6 +31,9 @@ struct MultiBoxState {
     return BoxAt(AnchorsOf(args, image) + 4 * anchor);
   }
 
+  DETOPS_DEVICE bool IsIgnored(int64_t image, int64_t anchor) const {
+    return op.padded_anchors && IsPadding(Anchor(image, anchor));
+  }
   DETOPS_DEVICE bool IsTruth(int64_t row) const { return IsLabel(args.labels[row]); }
   DETOPS_DEVICE bool IsBad(int64_t row) const {
     return IsTruth(row) ? !IsFinite(BoxAt(&args.boxes[4 * row])) : args.labels[row] != -1;
@@ -69,8 +72,9 @@ void FindBestPairs(const Gpu& gpu, const MultiBoxState<T>& m) {
       score += std::exp(static_cast<float>(Widen(logits[c]) - Widen(logits[0])));
     }
     if (!IsModerateScore(score)) score = ExtremeNegativeScore(logits, classes);
-    m.negative_keys[at] =
-        ScoreOf(best) < m.op.negative_mining_thresh ? ScoreIndexKey(score, anchor) : 0;
+    const bool is_candidate =
+        ScoreOf(best) < m.op.negative_mining_thresh && !m.IsIgnored(image, anchor);
+    m.negative_keys[at] = is_candidate ? ScoreIndexKey(score, anchor) : 0;
   });
   gpu.ForEachBlock<NoSharedMemory>(
       m.batch * m.truths, [=] DETOPS_DEVICE(const Block& block, NoSharedMemory&, int64_t row) {
@@ -186,7 +190,8 @@ void Run(const Gpu& gpu, const MultiBoxTarget& op, const MultiBoxTarget::Args<T>
       return;
     }
     if (args.matches[at] >= 0) return WritePositive(op, args, image, anchor, args.matches[at]);
-    const bool negative = !op.mines() || m.negative_keys[at] >= m.least_key[image];
+    const bool negative =
+        op.mines() ? m.negative_keys[at] >= m.least_key[image] : !m.IsIgnored(image, anchor);
     box_targets.Write(4 * at, 0, {});
     args.box_weights[at] = 0;
     args.label_targets[at] = negative ? 0 : static_cast<int32_t>(op.ignore_label);

@@ -23,6 +23,12 @@ DETOPS_INLINE int32_t IndexOf(uint64_t key) { return static_cast<int32_t>(~key);
 
 DETOPS_INLINE bool IsLabel(int32_t label) { return label >= 0 && label < INT32_MAX; }
 
+// generate_proposals pads with such anchors. They overlap nothing, and so are never matched.
+template <typename V>
+DETOPS_INLINE auto IsPadding(const Box<V>& anchor) {
+  return (anchor.x1 == 0) & (anchor.y1 == 0) & (anchor.x2 == 0) & (anchor.y2 == 0);
+}
+
 // An anchor that bipartite matching left free is matched only above this IoU.
 DETOPS_INLINE float LeastOverlap(const MultiBoxTarget& op) {
   return op.overlap_threshold > 0 ? op.overlap_threshold : INFINITY;

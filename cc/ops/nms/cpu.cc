@@ -1,4 +1,4 @@
-// The CPU kernel of nms.
+// The CPU kernel of nms and rotated_nms.
 //
 // The plain algorithm: go through an image's boxes by descending score, and keep each unless its
 // IoU with a kept box of the same label is above the threshold. Stop at `max_outputs`.
@@ -10,30 +10,31 @@
 //      with kept boxes of similar area (1.8x).
 //   2. Scores are first dealt into buckets (1.6x).
 //   3. The buckets are sorted only as far as they are read (2.6x with 100,000 boxes).
+//
+// In place of step 1, a rotated candidate is compared only with the kept boxes whose upright hulls
+// touch its own (GAIN).
 #include "cc/ops/nms/op.h"
 
-#include "cc/common/boxes/cpu.h"
+#include "cc/common/boxes/cpu_rotated.h"
+#include "cc/ops/nms/candidate.h"
 #include "cc/ops/nms/cpu_ranking.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
 namespace {
 
-struct Candidate {
-  Box<float> box;
-  int32_t label;
-};
+using UprightCandidate = Candidate<Box<float>>;
 
 class KeptBoxes {
  public:
-  void Add(const Candidate& kept) {
+  void Add(const UprightCandidate& kept) {
     const int lane = count_++ % kBoxLanes;
     if (lane == 0) vectors_.emplace_back();
     SetLane(vectors_.back().boxes, lane, kept.box);
     vectors_.back().labels[lane] = kept.label;
   }
 
-  DETOPS_INLINE bool Suppress(const Candidate& candidate, float threshold) const {
+  DETOPS_INLINE bool Suppress(const UprightCandidate& candidate, float threshold) const {
     const Boxes box = Repeated(candidate.box);
     for (const auto& [boxes, labels] : vectors_) {
       if (Any((Iou(box, boxes) > threshold) & (labels == candidate.label))) return true;
@@ -55,7 +56,7 @@ class KeptBoxes {
 // The IoU of two boxes is at most the ratio of their areas, so kept boxes are bucketed by area.
 class KeptByArea {
  public:
-  void Add(const Candidate& kept) {
+  void Add(const UprightCandidate& kept) {
     if (!(kept.box.area() > 0)) return;
     const int bucket = BucketOf(kept.box.area());
     buckets_[bucket].Add(kept);
@@ -63,7 +64,7 @@ class KeptByArea {
     last_used_ = Max(last_used_, bucket);
   }
 
-  bool Suppress(const Candidate& candidate, float threshold) const {
+  bool Suppress(const UprightCandidate& candidate, float threshold) const {
     constexpr float kRoomForRounding = 0.9999f;  // far more than a few float32 steps can lose
     const float area = candidate.box.area(), ratio = Max(threshold * kRoomForRounding, 0.0f);
     if (!(area > 0 && area < INFINITY)) return false;
@@ -86,36 +87,51 @@ class KeptByArea {
   int first_used_ = kBuckets, last_used_ = 0;
 };
 
-template <typename T>
-void SuppressInImage(const Nms& op, const Nms::Args<T>& args, int64_t image) {
-  const int64_t first = image * args.boxes.shape[1];
-  int32_t* indices = args.indices.data + image * op.max_outputs;
-  Ranking<T> ranking(op, args, first);
-  KeptByArea kept;
-  int32_t count = 0;
-  for (int64_t place = 0; place < ranking.count() && count < op.max_outputs; ++place) {
-    const int32_t index = ranking.IndexAt(place);
-    const Candidate candidate = {BoxAt(&args.boxes[4 * (first + index)]),
-                                 LabelAt(args, first + index)};
-    if (kept.Suppress(candidate, op.iou_threshold)) continue;
-    kept.Add(candidate);
-    indices[count++] = index;
+class KeptRotated {
+ public:
+  void Add(const Candidate<RotatedBox>& kept) {
+    boxes_.Add(kept.box);
+    labels_.push_back(kept.label);
   }
-  std::fill(indices + count, indices + op.max_outputs, -1);
-  args.counts[image] = count;
+
+  bool Suppress(const Candidate<RotatedBox>& candidate, float threshold) const {
+    return boxes_.AnyNear(candidate.box, [&](int64_t n) {
+      return labels_[n] == candidate.label && Overlap(candidate.box, boxes_[n], threshold);
+    });
+  }
+
+ private:
+  RotatedBoxList boxes_;
+  std::vector<int32_t> labels_;
+};
+
+template <typename B, typename Kept, typename T>
+void Suppress(const Cpu& cpu, const HardSuppression& op, const HardSuppression::Args<T>& args) {
+  CheckLabels(args.labels);
+  cpu.ForParts(args.boxes.shape[0], 64 * args.boxes.shape[1], [&](const Cpu&, int64_t image) {
+    int32_t* indices = args.indices.data + image * op.max_outputs;
+    Ranking<T> ranking(op, args, image);
+    Kept kept;
+    int32_t count = 0;
+    for (int64_t place = 0; place < ranking.count() && count < op.max_outputs; ++place) {
+      const Candidate<B> candidate = CandidateAt<B>(args, image, ranking.IndexAt(place));
+      if (kept.Suppress(candidate, op.iou_threshold)) continue;
+      kept.Add(candidate);
+      indices[count++] = candidate.index;
+    }
+    std::fill(indices + count, indices + op.max_outputs, -1);
+    args.counts[image] = count;
+  });
 }
 
 template <typename T>
 void Run(const Cpu& cpu, const Nms& op, const Nms::Args<T>& args) {
-  // The Python function turns a label that int32 cannot hold into INT32_MIN.
-  const int32_t* end = args.labels.data + args.labels.size();
-  if (const int32_t* bad = std::find(args.labels.data, end, INT32_MIN); bad != end) {
-    const int64_t at = bad - args.labels.data, count = args.labels.shape[1];
-    Refuse("`labels` row ", at % count, " of image ", at / count,
-           " must be a whole number that fits in int32, above ", INT32_MIN, ".");
-  }
-  cpu.ForParts(args.boxes.shape[0], 64 * args.boxes.shape[1],
-               [&](const Cpu&, int64_t image) { SuppressInImage(op, args, image); });
+  Suppress<Box<float>, KeptByArea>(cpu, op, args);
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const RotatedNms& op, const RotatedNms::Args<T>& args) {
+  Suppress<RotatedBox, KeptRotated>(cpu, op, args);
 }
 
 }  // namespace
@@ -123,5 +139,6 @@ void Run(const Cpu& cpu, const Nms& op, const Nms::Args<T>& args) {
 
 DETOPS_END_TARGET
 DETOPS_KERNEL(Nms)
+DETOPS_KERNEL(RotatedNms)
 
 }  // namespace detops

@@ -6,16 +6,25 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
+// The Python functions turn a label that int32 cannot hold into INT32_MIN.
+inline void CheckLabels(const In<int32_t, 2>& labels) {
+  const int64_t at = std::find(labels.data, labels.data + labels.size(), INT32_MIN) - labels.data;
+  if (at == labels.size()) return;
+  Refuse("`labels` row ", at % labels.shape[1], " of image ", at / labels.shape[1],
+         " must be a whole number that fits in int32, above ", INT32_MIN, ".");
+}
+
 // One pass deals the boxes into buckets by score. Those are sorted only as they are reached.
 template <typename T>
 class Ranking {
  public:
-  Ranking(const Nms& op, const Nms::Args<T>& args, int64_t first) : entries_(args.boxes.shape[1]) {
+  Ranking(const SuppressionAttrs& op, const SuppressionAttrs::Inputs<T>& args, int64_t image)
+      : entries_(args.boxes.shape[1]) {
     const auto boxes = static_cast<int32_t>(args.boxes.shape[1]);
     const Buffer<Entry> unsorted(boxes);
     RankKey<T> least = kDropped<T>, most = 0;
     for (int32_t index = 0; index < boxes; ++index) {
-      const RankKey<T> key = Rank(args, op.score_threshold, first + index);
+      const RankKey<T> key = Rank(args, op.score_threshold, image * boxes + index);
       if (key == kDropped<T>) continue;
       unsorted[count_++] = Entry{key} << 32 | static_cast<uint32_t>(index);
       least = Min(least, key);

@@ -1,5 +1,5 @@
-// The GPU kernel of nms. cpu.cc states the plain algorithm, in which each box waits for the verdict
-// on all before it. Here the sorted candidates are taken in rounds of 1,024:
+// The GPU kernel of nms and rotated_nms. cpu.cc states the plain algorithm, in which each box waits
+// for the verdict on all before it. Here the sorted candidates are taken in rounds of 1,024:
 //
 //   1. The whole GPU tests the round's candidates against the boxes kept so far, and against each
 //      other. The latter gives a matrix of bits.
@@ -9,6 +9,7 @@
 #include "cc/ops/nms/op.h"
 
 #include "cc/gpu/gpu.h"
+#include "cc/ops/nms/candidate.h"
 #include "cc/ops/nms/ranking.h"
 
 namespace detops {
@@ -16,19 +17,15 @@ namespace {
 
 constexpr int kRound = 1024, kWordBits = 32, kWords = kRound / kWordBits;
 
-struct Candidate {
-  Box<float> box;
-  int32_t label;
-  int32_t index;  // -1 if dropped
-};
-
-DETOPS_DEVICE bool Overlap(const Candidate& a, const Candidate& b, float threshold) {
-  return Intersection(a.box, b.box) > 0 && a.label == b.label && Iou(a.box, b.box) > threshold;
+template <typename B>
+DETOPS_DEVICE bool Clash(const Candidate<B>& a, const Candidate<B>& b, float threshold) {
+  return a.label == b.label && Overlap(a.box, b.box, threshold);
 }
 
-// [batch, boxes], each image's best first.
-template <typename T>
-const Candidate* SortCandidates(const Gpu& gpu, const Nms& op, const Nms::Args<T>& args) {
+// [batch, boxes], each image's best first. One that takes no part has the index -1.
+template <typename B, typename T>
+const Candidate<B>* SortCandidates(const Gpu& gpu, const HardSuppression& op,
+                                   const HardSuppression::Args<T>& args) {
   const int64_t batch = args.boxes.shape[0], count = args.boxes.shape[1], total = batch * count;
   RankKey<T>* keys = gpu.Scratch<RankKey<T>>(2 * total);
   int32_t* unsorted = gpu.Scratch<int32_t>(2 * total);
@@ -47,22 +44,22 @@ const Candidate* SortCandidates(const Gpu& gpu, const Nms& op, const Nms::Args<T
                   std::ilogb(static_cast<double>(batch)) + 1);
   }
 
-  Candidate* candidates = gpu.Scratch<Candidate>(total);
+  Candidate<B>* candidates = gpu.Scratch<Candidate<B>>(total);
   ForEach(gpu, total, [=] DETOPS_DEVICE(int64_t place) {
     const int64_t at = order[place];
-    const bool dropped = Rank(args, op.score_threshold, at) == kDropped<T>;
-    candidates[place] = {BoxAt(&args.boxes[4 * at]), LabelAt(args, at),
-                         dropped ? -1 : static_cast<int32_t>(at % count)};
+    candidates[place] = CandidateAt<B>(args, at / count, static_cast<int32_t>(at % count));
+    if (Rank(args, op.score_threshold, at) == kDropped<T>) candidates[place].index = -1;
   });
   return candidates;
 }
 
 // What the rounds of all images share.
+template <typename B>
 struct NmsState {
-  const Candidate* candidates;  // [batch, count]
-  Candidate* kept;              // [batch, capacity]
-  uint32_t* overlap_bits;       // [batch, kWords, round]: with each earlier one of the round
-  uint32_t* suppressed;         // [batch, count]: by a box of an earlier round
+  const Candidate<B>* candidates;  // [batch, count]
+  Candidate<B>* kept;              // [batch, capacity]
+  uint32_t* overlap_bits;          // [batch, kWords, round]: with each earlier one of the round
+  uint32_t* suppressed;            // [batch, count]: by a box of an earlier round
   int32_t* indices;
   int32_t* counts;
   int64_t batch, count, capacity, round, max_outputs;
@@ -77,26 +74,27 @@ struct NmsState {
 };
 
 // Neighbouring threads take neighbouring candidates, and so read the same other box.
-void FindOverlaps(const Gpu& gpu, const NmsState& p, int64_t start, int64_t size) {
+template <typename B>
+void FindOverlaps(const Gpu& gpu, const NmsState<B>& p, int64_t start, int64_t size) {
   const int64_t words = CeilDiv(size, kWordBits);
   const int64_t shares = Min<int64_t>(CeilDiv(Min(start, p.capacity), 16), 128);
   gpu.ForEach(p.batch * (words + shares), size, [=] DETOPS_DEVICE(int64_t row, int64_t n) {
     const int64_t image = row / (words + shares), part = row - image * (words + shares);
     if (p.IsDone(image, start)) return;
-    const Candidate* round = p.candidates + image * p.count + start;
-    const Candidate own = round[n];
+    const Candidate<B>* round = p.candidates + image * p.count + start;
+    const Candidate<B> own = round[n];
     if (part < words) {
       uint32_t bits = 0;
       const int earlier = static_cast<int>(Min<int64_t>(n - part * kWordBits, kWordBits));
       for (int bit = 0; bit < earlier; ++bit) {
-        bits |= uint32_t{Overlap(own, round[part * kWordBits + bit], p.threshold)} << bit;
+        bits |= uint32_t{Clash(own, round[part * kWordBits + bit], p.threshold)} << bit;
       }
       p.OverlapBits(image, part, n) = bits;
     } else {
       bool overlap = false;
       const int64_t kept = p.counts[image];
       for (int64_t k = part - words; k < kept; k += shares) {
-        overlap |= Overlap(own, p.kept[image * p.capacity + k], p.threshold);
+        overlap |= Clash(own, p.kept[image * p.capacity + k], p.threshold);
       }
       if (overlap) AtomicOr(&p.suppressed[image * p.count + start + n], 1u);
     }
@@ -112,7 +110,8 @@ struct RoundState {
 // A candidate stays unless it overlaps an earlier one that stays. Applying that rule to all at
 // once, until nothing changes, gives the greedy result in as many steps as the longest chain of
 // overlaps.
-void DecideRound(const Gpu& gpu, const NmsState& p, int64_t start, int64_t size) {
+template <typename B>
+void DecideRound(const Gpu& gpu, const NmsState<B>& p, int64_t start, int64_t size) {
   gpu.ForEachBlock<RoundState>(
       p.batch, [=] DETOPS_DEVICE(const Block& block, RoundState& v, int64_t image) {
         if (p.IsDone(image, start)) return;
@@ -157,26 +156,26 @@ void DecideRound(const Gpu& gpu, const NmsState& p, int64_t start, int64_t size)
       });
 }
 
-template <typename T>
-void Run(const Gpu& gpu, const Nms& op, const Nms::Args<T>& args) {
+template <typename B, typename T>
+void Suppress(const Gpu& gpu, const HardSuppression& op, const HardSuppression::Args<T>& args) {
   const int64_t batch = args.boxes.shape[0], count = args.boxes.shape[1];
   gpu.Fill(args.indices.data, args.indices.size(), 0xff);
   gpu.Fill(args.counts.data, batch, 0);
   const int64_t capacity = Min(count, op.max_outputs), round = Min<int64_t>(count, kRound);
   if (capacity == 0) return;
 
-  const NmsState state = {SortCandidates(gpu, op, args),
-                          gpu.Scratch<Candidate>(batch * capacity),
-                          gpu.Scratch<uint32_t>(batch * kWords * round),
-                          gpu.Scratch<uint32_t>(batch * count),
-                          args.indices.data,
-                          args.counts.data,
-                          batch,
-                          count,
-                          capacity,
-                          round,
-                          op.max_outputs,
-                          op.iou_threshold};
+  const NmsState<B> state = {SortCandidates<B>(gpu, op, args),
+                             gpu.Scratch<Candidate<B>>(batch * capacity),
+                             gpu.Scratch<uint32_t>(batch * kWords * round),
+                             gpu.Scratch<uint32_t>(batch * count),
+                             args.indices.data,
+                             args.counts.data,
+                             batch,
+                             count,
+                             capacity,
+                             round,
+                             op.max_outputs,
+                             op.iou_threshold};
   gpu.Fill(state.suppressed, batch * count, 0);
   for (int64_t start = 0; start < count; start += round) {
     FindOverlaps(gpu, state, start, Min(round, count - start));
@@ -184,8 +183,19 @@ void Run(const Gpu& gpu, const Nms& op, const Nms::Args<T>& args) {
   }
 }
 
+template <typename T>
+void Run(const Gpu& gpu, const Nms& op, const Nms::Args<T>& args) {
+  Suppress<Box<float>>(gpu, op, args);
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const RotatedNms& op, const RotatedNms::Args<T>& args) {
+  Suppress<RotatedBox>(gpu, op, args);
+}
+
 }  // namespace
 
 DETOPS_KERNEL(Nms)
+DETOPS_KERNEL(RotatedNms)
 
 }  // namespace detops

@@ -1,4 +1,5 @@
 // The CPU kernel of roi_align, bilinear roi_pool, psroi_pool and deformable_psroi_pool.
+// multilevel_roi_align runs it on each level, with that level's ROIs (pyramid.h).
 //
 // The plain algorithm, for each bin (i, j) of each ROI:
 //
@@ -146,10 +147,29 @@ void Run(const Cpu& cpu, const RoiSample& op, const RoiSample::Args<T>& args) {
   });
 }
 
+template <typename T>
+void Run(const Cpu& cpu, const MultilevelRoiAlign& op, const MultilevelRoiAlign::Args<T>& args) {
+  const Pyramid<Real<T>> pyramid(op, args);
+  const ItemsByImage rois = CheckedRois(pyramid);
+  const int64_t roi_size = op.rows * op.cols * args.pooled.shape[4];
+  for (int64_t roi : rois[-1]) std::fill_n(&args.pooled[roi * roi_size], roi_size, T{});
+  const int64_t cost = CostOfImage(pyramid, args.pooled.size());
+  cpu.ForParts(args.level0.shape[0], cost, [&](const Cpu& inner, int64_t image) {
+    for (int level = 0; level < op.levels; ++level) {
+      const SampleLayout<Real<T>> layout = pyramid.Layout(level);
+      const std::vector<int64_t>& own = rois[image * op.levels + level];
+      const T* map = args.maps()[level].data + image * layout.image_size();
+      if (!own.empty())
+        PoolPlane(inner, layout, own, Reader<T>(map, layout.image_size()), 0, args.pooled);
+    }
+  });
+}
+
 }  // namespace
 }  // namespace DETOPS_BACKEND
 
 DETOPS_END_TARGET
 DETOPS_KERNEL(RoiSample)
+DETOPS_KERNEL(MultilevelRoiAlign)
 
 }  // namespace detops

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cc/ops/roi_align/cpu_deformable_taps.h"
+#include "cc/ops/roi_align/pyramid.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
@@ -12,12 +13,29 @@ RoisByImage CheckedRois(const SampleLayout<R>& layout) {
   const Dims<4> map = {layout.batch, layout.height, layout.width, layout.channels};
   RoisByImage rois(layout.rois, map, layout.bins_per_roi(), layout.depth);
   for (int64_t roi = 0; roi < layout.rois.count(); ++roi) {
-    if (!layout.HasTooManySamples(roi)) continue;
-    Refuse(layout.rois.Name(roi), ", ", Listed<float>{layout.rois.Box(roi), 4},
-           ", is past the limit of ", AlignedBins::kMaxSamples,
-           " samples along a bin. Clip it to the image, or set `sampling_ratio`.");
+    if (layout.HasTooManySamples(roi)) layout.rois.RefuseSamples(roi, AlignedBins::kMaxSamples);
   }
   return rois;
+}
+
+// The same for a pyramid. A level of an image has the list `image * levels + level`.
+template <typename R>
+ItemsByImage CheckedRois(const Pyramid<R>& pyramid) {
+  const Rois& rois = pyramid.rois();
+  rois.Check();
+  return {pyramid.Layout(0).batch * pyramid.count(), rois.count(), [&](int64_t roi) -> int64_t {
+            const SampleLayout<R> layout = pyramid.LayoutFor(roi);
+            if (layout.HasTooManySamples(roi)) rois.RefuseSamples(roi, AlignedBins::kMaxSamples);
+            if (rois.Image(roi) < 0 || layout.cells() == 0) return -1;
+            return rois.Image(roi) * pyramid.count() + pyramid.LevelOf(roi);
+          }};
+}
+
+// For Cpu::ForParts: one image's share of a call whose pooled tensor has `size` elements.
+template <typename R>
+int64_t CostOfImage(const Pyramid<R>& pyramid, int64_t size) {
+  const SampleLayout<R> finest = pyramid.Layout(0);
+  return finest.image_size() + CostOfBin(size / Max<int64_t>(finest.batch, 1));
 }
 
 // For Cpu::ForParts.

@@ -1,4 +1,5 @@
-// The GPU kernels of roi_align, bilinear roi_pool, psroi_pool and deformable_psroi_pool.
+// The GPU kernels of roi_align, multilevel_roi_align, bilinear roi_pool, psroi_pool and
+// deformable_psroi_pool.
 //
 // The plain algorithm is that of cpu.cc: a bin is a weighted sum over its row and column taps. Here
 // a thread computes one bin for a pack of four channels, so that a warp reads consecutive memory.
@@ -11,7 +12,7 @@
 
 #include "cc/common/bilinear/gpu.h"
 #include "cc/common/rois/gpu_bad_rois.h"
-#include "cc/ops/roi_align/layout.h"
+#include "cc/ops/roi_align/pyramid.h"
 
 namespace detops {
 namespace {
@@ -22,11 +23,12 @@ struct Bins : SampleLayout<R> {
   struct List {
     int32_t image;  // -1 for a bad ROI
     int32_t count;
+    int32_t level;  // of a pyramid
   };
 
-  Bins(const Gpu& gpu, const SampleLayout<R>& geometry)
+  Bins(const Gpu& gpu, const SampleLayout<R>& geometry, int64_t max_taps)
       : SampleLayout<R>(geometry),
-        capacity(this->max_taps()),
+        capacity(max_taps),
         lists(gpu.Scratch<List>(this->rois.count() * this->lists_per_roi())),
         taps(gpu.Scratch<Tap<R>>(this->rois.count() * this->lists_per_roi() * capacity)) {}
 
@@ -50,6 +52,13 @@ struct Bins : SampleLayout<R> {
   }
 
   DETOPS_INLINE bool OfBadRoi(const Bin& bin) const { return lists[ListIndex(bin, kY)].image < 0; }
+
+  // Whether the ROI is bad on its own level.
+  DETOPS_INLINE bool IsBad(int64_t roi) const { return OfBadRoi({roi, 0, 0, 0}); }
+  DETOPS_INLINE int LevelOf(const Bin& bin) const { return lists[ListIndex(bin, kY)].level; }
+  DETOPS_INLINE Plane PlaneOn(const Dims<4>& map, const Bin& bin) const {
+    return {lists[ListIndex(bin, kY)].image * map[1] * map[2] * map[3], map[2], map[3]};
+  }
 
   DETOPS_INLINE Plane PlaneFor(const Bin& bin) const {
     const int64_t image = lists[ListIndex(bin, kY)].image;
@@ -98,9 +107,21 @@ class TapList {
   Tap<R> low_ = {}, high_ = {};
 };
 
+// A single map, with the interface of a Pyramid.
 template <typename R>
-Bins<R> FindTaps(const Gpu& gpu, const SampleLayout<R>& geometry) {
-  const Bins<R> bins(gpu, geometry);
+struct OneLevel {
+  DETOPS_INLINE int count() const { return 1; }
+  DETOPS_INLINE int LevelOf(int64_t) const { return 0; }
+  DETOPS_INLINE const SampleLayout<R>& Layout(int) const { return layout; }
+
+  SampleLayout<R> layout;
+};
+
+template <typename R, typename Levels>
+Bins<R> FindTaps(const Gpu& gpu, const Levels& levels) {
+  int64_t max_taps = 0;
+  for (int n = 0; n < levels.count(); ++n) max_taps = Max(max_taps, levels.Layout(n).max_taps());
+  const Bins<R> bins(gpu, levels.Layout(0), max_taps);
   gpu.ForEach(bins.rois.count(), bins.lists_per_roi(),
               [=] DETOPS_DEVICE(int64_t roi, int64_t list) {
                 // The inverse of ListOf.
@@ -110,13 +131,20 @@ Bins<R> FindTaps(const Gpu& gpu, const SampleLayout<R>& geometry) {
                                              : Bin{roi, line, line, 0};
 
                 const int64_t index = bins.ListIndex(bin, axis), image = bins.rois.Image(roi);
+                const int level = levels.LevelOf(roi);
+                const SampleLayout<R>& layout = levels.Layout(level);
                 TapList<R> taps(bins.taps + index * bins.capacity, bins.capacity);
-                const bool bad = bins.IsBad(roi);
-                if (!bad && image >= 0 && bins.cells() > 0) bins.TapsOf(bin, axis, taps);
+                const bool bad = layout.IsBad(roi);
+                if (!bad && image >= 0 && layout.cells() > 0) layout.TapsOf(bin, axis, taps);
                 bins.lists[index] = {bad ? -1 : static_cast<int32_t>(Max<int64_t>(image, 0)),
-                                     taps.Finish()};
+                                     taps.Finish(), level};
               });
   return bins;
+}
+
+template <typename R>
+Bins<R> FindTaps(const Gpu& gpu, const SampleLayout<R>& layout) {
+  return FindTaps<R>(gpu, OneLevel<R>{layout});
 }
 
 // Calls move(offset in the map, offset in the planes, pack) for each pack of each cell of each
@@ -227,10 +255,48 @@ void Run(const Gpu& gpu, const RoiSampleOffsetsGrad& op,
                   [=] DETOPS_DEVICE(int64_t roi) { return bins.IsBad(roi); });
 }
 
+template <typename T>
+void Run(const Gpu& gpu, const MultilevelRoiAlign& op, const MultilevelRoiAlign::Args<T>& args) {
+  using R = Real<T>;
+  const Bins<R> bins = FindTaps<R>(gpu, Pyramid<R>(op, args));
+  const auto maps = args.maps();
+  const Rows<T> pooled(args.pooled.data, bins.depth);
+  gpu.ForEach(bins.count(), pooled.packs(), [=] DETOPS_DEVICE(int64_t index, int64_t pack) {
+    const Bin bin = bins.BinAt(index);
+    const In<T, 4> map = maps[bins.LevelOf(bin)];
+    const Pack<R> sum = Gather(Rows<const T>(map.data, bins.depth), bins.PlaneOn(map.shape, bin),
+                               bins.FootprintOf(bin), pack);
+    pooled.Write(index * bins.depth, pack, bins.OfBadRoi(bin) ? NanPack<R>() : sum);
+  });
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const MultilevelRoiAlignGrad& op,
+         const MultilevelRoiAlignGrad::Args<T>& args) {
+  using R = Real<T>;
+  const Bins<R> bins = FindTaps<R>(gpu, Pyramid<R>(op, args));
+  const Rows<const T> grads(args.grad.data, bins.depth);
+  const BadImages bad = ImagesOfBadRois(gpu, bins, bins.batch);
+  for (int level = 0; level < op.levels; ++level) {
+    const Out<T, 4> map = args.map_grads()[level];
+    const SumTarget<T> target = {map.data, map.size(), bins.depth, bins.depth, bins.count()};
+    Scatter(gpu, target, bins.count(), grads.packs(),
+            [=] DETOPS_DEVICE(int64_t index, int64_t pack, const Sums<R>& sums) {
+              const Bin bin = bins.BinAt(index);
+              if (bins.LevelOf(bin) != level) return;
+              ScatterGrad(sums, bins.PlaneOn(map.shape, bin), bins.FootprintOf(bin), pack,
+                          grads.Read(index * bins.depth, pack));
+            });
+    FillImagesWithNan(gpu, map, bad);
+  }
+}
+
 }  // namespace
 
 DETOPS_KERNEL(RoiSample)
 DETOPS_KERNEL(RoiSampleGrad)
 DETOPS_KERNEL(RoiSampleOffsetsGrad)
+DETOPS_KERNEL(MultilevelRoiAlign)
+DETOPS_KERNEL(MultilevelRoiAlignGrad)
 
 }  // namespace detops

@@ -159,6 +159,23 @@ void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& 
   });
 }
 
+template <typename T>
+void Run(const Cpu& cpu, const MultilevelRoiAlignGrad& op,
+         const MultilevelRoiAlignGrad::Args<T>& args) {
+  const Pyramid<Real<T>> pyramid(op, args);
+  const ItemsByImage rois = CheckedRois(pyramid);
+  const Reader<T> grad(args.grad);
+  const int64_t cost = CostOfImage(pyramid, args.grad.size());
+  cpu.ForParts(args.level0.shape[0], cost, [&](const Cpu& inner, int64_t image) {
+    for (int level = 0; level < op.levels; ++level) {
+      const SampleLayout<Real<T>> layout = pyramid.Layout(level);
+      T* map = args.map_grads()[level].data + image * layout.image_size();
+      if (layout.cells() > 0)
+        SumPlane(inner, layout, rois[image * op.levels + level], grad, map, 0);
+    }
+  });
+}
+
 // Indexed like the bins of the pooled tensor.
 template <typename R>
 using BinDerivatives = std::vector<std::array<R, kDerivatives>>;
@@ -228,5 +245,6 @@ void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
 DETOPS_END_TARGET
 DETOPS_KERNEL(RoiSampleGrad)
 DETOPS_KERNEL(RoiSampleOffsetsGrad)
+DETOPS_KERNEL(MultilevelRoiAlignGrad)
 
 }  // namespace detops

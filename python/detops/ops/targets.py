@@ -47,6 +47,7 @@ def multibox_target(
     minimum_negative_samples: int = 0,
     ignore_label: int = -1,
     variances: Sequence[float] = SSD_VARIANCES,
+    padded_anchors: bool = True,
 ) -> Targets:
     """Matches anchors to true boxes, mines hard negatives and encodes the boxes, as SSD does.
 
@@ -65,6 +66,8 @@ def multibox_target(
         minimum_negative_samples: The fewest negatives to mine in an image, if it has as many.
         ignore_label: The label of anchors that are neither matched nor mined.
         variances: What the codes of the centre's x and y, the width and the height are divided by.
+        padded_anchors: Whether an anchor of four zeros is padding, as from `generate_proposals`. It
+            is then ignored, and not trained as background.
 
     Returns:
         `Targets` whose labels are the class + 1, 0 for the background, or `ignore_label`. They are
@@ -109,6 +112,7 @@ def multibox_target(
             "minimum_negative_samples", minimum_negative_samples
         ),
         ignore_label=arguments.integer("ignore_label", ignore_label),
+        padded_anchors=arguments.flag("padded_anchors", padded_anchors),
         **dict(zip(_VARIANCE_ATTRS, arguments.variances(variances), strict=True)),
     )
     return Targets(*(tf.cast(x, dtype) if x.dtype.is_floating else x for x in outputs))

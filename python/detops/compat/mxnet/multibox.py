@@ -110,6 +110,7 @@ def MultiBoxTarget(
         tf.transpose(cls_pred, [0, 2, 1]),
         overlap_threshold=overlap_threshold,
         variances=variances,
+        padded_anchors=False,
         **(mining if negative_mining_ratio > 0 else {}),
     )
     loc_mask = tf.repeat(tf.cast(targets.box_weights, label.dtype), 4, axis=1)

@@ -1,0 +1,170 @@
+// The CPU kernels of deformable_attention and of its gradients.
+//
+// The plain algorithm, for each head of each query:
+//
+//   attended[query, head, :] = sum over its points, and over each one's corners on the map,
+//                              of the corner's weight * values[corner's cell, head, :]
+//
+// geometry.h defines the corners. The backward pass visits the same ones. It adds the weighted
+// gradient to each corner's cell, and takes the dot product of the gradient with the cell's values,
+// from which the gradients of the point's location and weight follow. One thread sums all of an
+// image's head, so there are no atomics.
+#include "cc/ops/deformable_attention/op.h"
+
+#include "cc/ops/deformable_attention/cpu_corners.h"
+#include "cc/simd/transpose.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+namespace {
+
+// A head is seldom deeper than this many vectors, and each width of block is more code to compile.
+constexpr int kHeadVectors = 4;
+
+template <typename T, typename R = Real<T>>
+void Attend(const DeformableAttention::Args<T>& args, const AttentionPoints<R>& points,
+            Range queries) {
+  const int64_t heads = args.values.shape[2], depth = args.values.shape[3], stride = heads * depth;
+  const Reader<T> values(args.values);
+  const Writer<T> attended(args.attended, depth);
+  std::vector<CornerList<R>> lists(points.lists());
+  for (int64_t query = queries.begin; query < queries.end; ++query) {
+    int64_t origin = query / args.attended.shape[1] * args.values.shape[1] * stride;
+    for (int64_t head = query * heads; head < (query + 1) * heads; ++head, origin += depth) {
+      Vec<R> nan_if_bad{};
+      for (size_t n = 0; n < lists.size(); ++n) {
+        nan_if_bad += points.List(head, n * points.kPoints, lists[n]);
+      }
+      nan_if_bad = AcrossLanes(nan_if_bad, Plus());
+      ForEachChannelBlock<T, kHeadVectors>({0, depth}, [&](auto block) DETOPS_INLINED {
+        VecArray<R, block.kVectors> sum{};
+        for (const CornerList<R>& list : lists) {
+          list.ForEach([&](int, int64_t cell, Vec<R> weight) DETOPS_INLINED {
+            const auto row = values.Read(origin + cell * stride, block);
+            for (int v = 0; v < block.kVectors; ++v) sum[v] = MulAdd(weight, row[v], sum[v]);
+          });
+        }
+        for (int v = 0; v < block.kVectors; ++v) sum[v] += nan_if_bad;
+        attended.Write(head * depth, block, sum);
+      });
+    }
+  }
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const DeformableAttention&, const DeformableAttention::Args<T>& args) {
+  const AttentionPoints<Real<T>> points(args);
+  const Dims<4>& shape = args.attended.shape;
+  cpu.ForRanges(shape[0] * shape[1], shape[2] * (1 + kCorners * points.count()) * shape[3],
+                [&](int64_t begin, int64_t end) { Attend(args, points, {begin, end}); });
+}
+
+// The gradients of one head of one image.
+template <typename T, typename R = Real<T>>
+class HeadBackward {
+ public:
+  HeadBackward(const DeformableAttentionGrad::Args<T>& args, const AttentionPoints<R>& points,
+               int64_t image, int64_t head)
+      : args_(args),
+        points_(points),
+        values_(args.values),
+        grad_(args.grad),
+        cells_(args.values.shape[1]),
+        heads_(args.values.shape[2]),
+        depth_(args.values.shape[3]),
+        room_(RoundUp(depth_, kLanes<R>)),
+        origin_((image * cells_ * heads_ + head) * depth_),
+        first_head_(image * args.grad.shape[1] * heads_ + head),
+        sums_(cells_ * room_) {}
+
+  void Write() const {
+    std::fill_n(sums_.data(), cells_ * room_, R{0});
+    for (int64_t query = 0; query < args_.grad.shape[1]; ++query) {
+      const int64_t head = first_head_ + query * heads_;
+      points_.Prefetch(head + kAhead * heads_);
+      for (int64_t first = 0; first < points_.count(); first += kPoints) AddPoints(head, first);
+    }
+    for (int64_t cell = 0; cell < cells_; ++cell) {
+      T* target = &args_.values_grad[origin_ + cell * heads_ * depth_];
+      for (int64_t c = 0; c < depth_; c += kLanes<R>) {
+        StoreFirst(target + c, Load(&sums_[cell * room_ + c]), depth_ - c);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kPoints = CornerList<R>::kPoints;
+  static constexpr int64_t kAhead = 4;  // queries, to prefetch
+
+  // For each slot of a CornerList, a vector whose lanes add up to that corner's dot product.
+  using Products = std::array<Square<R>, CornerList<R>::kSlots / kLanes<R>>;
+
+  void AddPoints(int64_t head, int64_t first) const {
+    CornerList<R> list;
+    points_.List(head, first, list);
+    Products products{};
+    Vec<R>* const dots = &products[0][0];
+    const int64_t origin = origin_, stride = heads_ * depth_, room = room_;
+    ForEachChannelBlock<T, kHeadVectors>({0, depth_}, [&](auto block) DETOPS_INLINED {
+      constexpr int kLast = block.kVectors - 1;
+      grad_.Prefetch((head + kAhead * heads_) * depth_, block);
+      const auto grad = grad_.Read(head * depth_, block);
+      R* const sums = sums_.data() + block.first;
+      list.ForEach([&](int slot, int64_t cell, Vec<R> weight) DETOPS_INLINED {
+        const auto row = values_.Read(origin + cell * stride, block);
+        Vec<R> dot = KeepFirst<R>(row[kLast] * grad[kLast], block.count - kLast * kLanes<R>);
+        for (int v = 0; v < kLast; ++v) dot = MulAdd(row[v], grad[v], dot);
+        dots[slot] += dot;
+        R* sum = sums + cell * room;
+        for (int v = 0; v <= kLast; ++v, sum += kLanes<R>) {
+          Store(sum, MulAdd(weight, grad[v], Load(sum)));
+        }
+      });
+    });
+    WritePointGradients(head, first, products);
+  }
+
+  DETOPS_INLINE void WritePointGradients(int64_t head, int64_t first, Products& products) const {
+    for (int n = 0; n < Min<int64_t>(points_.count() - first, kPoints); n += kLanes<R>) {
+      VecArray<R, kCorners> dots;
+      for (int corner = 0; corner < kCorners; ++corner) {
+        dots[corner] = AcrossRows<R>(products[(corner * kPoints + n) / kLanes<R>], Plus());
+      }
+      const auto [by_x, by_y, by_weight] = points_.At(head, first + n).Differentiate(dots);
+      const auto [low, high] = Interleave(by_x, by_y);
+      const int64_t at = head * points_.count() + first + n, left = points_.count() - first - n;
+      StoreFirst(&args_.weights_grad[at], by_weight, left);
+      StoreFirst(&args_.locations_grad[2 * at], low, 2 * left);
+      StoreFirst(args_.locations_grad.data + 2 * at + kLanes<R>, high,
+                 Max<int64_t>(2 * left - kLanes<R>, 0));
+    }
+  }
+
+  const DeformableAttentionGrad::Args<T>& args_;
+  const AttentionPoints<R>& points_;
+  const Reader<T> values_, grad_;
+  const int64_t cells_, heads_, depth_, room_;
+  const int64_t origin_;      // of the head's channels in the image's first cell
+  const int64_t first_head_;  // its number in the image's first query
+  const Buffer<R> sums_;      // [cells, room]
+};
+
+template <typename T>
+void Run(const Cpu& cpu, const DeformableAttentionGrad&,
+         const DeformableAttentionGrad::Args<T>& args) {
+  const AttentionPoints<Real<T>> points(args);
+  const Dims<4>& shape = args.values.shape;
+  const int64_t cost = (shape[1] + args.grad.shape[1] * kCorners * points.count()) * shape[3];
+  cpu.ForParts(shape[0] * shape[2], cost, [&](const Cpu&, int64_t part) {
+    HeadBackward<T>(args, points, part / shape[2], part % shape[2]).Write();
+  });
+}
+
+}  // namespace
+}  // namespace DETOPS_BACKEND
+
+DETOPS_END_TARGET
+DETOPS_KERNEL(DeformableAttention)
+DETOPS_KERNEL(DeformableAttentionGrad)
+
+}  // namespace detops

@@ -1,0 +1,185 @@
+// The CPU kernels of rotated_roi_align and of its gradient.
+//
+// The plain algorithm: a bin is the mean of bilinear samples, which geometry.h places. So it is a
+// weighted sum of cells, and the gradient is that sum's transpose. Each thread owns a slice of the
+// gradient's map (simd/map_slice.h), so there are no atomics.
+//
+// The steps that make it fast, with their gains (docs/architecture.md has the method):
+//
+//   1. Samples that share a cell share a term of the sum (GAIN).
+//   2. ROIs are taken in the order of their place on the map (GAIN).
+#include "cc/ops/rotated_roi_align/op.h"
+
+#include "cc/common/roi_schedule/bins.h"
+#include "cc/ops/rotated_roi_align/geometry.h"
+#include "cc/simd/map_slice.h"
+
+namespace detops {
+inline namespace DETOPS_BACKEND {
+namespace {
+
+// The cells that one bin reads, with their weights.
+template <typename R>
+class BinTerms {
+ public:
+  struct Term {
+    int32_t y, x;
+    R weight;
+  };
+
+  DETOPS_INLINE Span<Term> Find(const RotatedGeometry& geometry, const RotatedRoi& roi, int64_t row,
+                                int64_t col) {
+    const size_t most = 4 * roi.height.samples * roi.width.samples;
+    if (terms_.size() <= most) terms_.resize(most + 1);
+    Term* const terms = terms_.data();
+    int32_t count = 0;
+    geometry.ForEachSample<R>(
+        roi, row, col, [&](const Footprint<TapPair<R>>& sample) DETOPS_INLINED {
+          for (const Tap<R> y : sample.ys) {
+            for (const Tap<R> x : sample.xs) {
+              int32_t& last = last_terms_[y.cell % kWindow][x.cell % kWindow];
+              terms[count] = {y.cell, x.cell, 0};
+              const int32_t known = Min(last, count);
+              last = (terms[known].y == y.cell) & (terms[known].x == x.cell) ? known : count;
+              terms[last].weight += y.weight * x.weight;
+              count += last == count;
+            }
+          }
+        });
+    return {terms, terms + count};
+  }
+
+ private:
+  // A hash table of where a cell's term may be. A stale entry only leaves two terms unmerged, and
+  // which those are depends on this bin alone.
+  static constexpr uint32_t kWindow = 8;
+  int32_t last_terms_[kWindow][kWindow] = {};
+  std::vector<Term> terms_;
+};
+
+// Lists a call's ROIs by image. It raises an error for a bad one.
+RoisByImage CheckedRois(const RotatedGeometry& geometry) {
+  const Dims<4> map = {geometry.batch, geometry.height, geometry.width, geometry.channels};
+  RoisByImage rois(geometry.rois, map, geometry.rows * geometry.cols, geometry.channels);
+  for (int64_t roi = 0; roi < geometry.rois.count(); ++roi) {
+    if (geometry.HasTooManySamples(roi))
+      geometry.rois.RefuseSamples(roi, RoiGridAttrs::kMaxSamplingRatio);
+  }
+  return rois;
+}
+
+// Sorts by bands of the map, and from left to right in each.
+std::vector<int64_t> InMapOrder(const RotatedGeometry& geometry, std::vector<int64_t> rois) {
+  constexpr float kBandCells = 16;
+  const auto key = [&](int64_t roi) {
+    const float* box = geometry.rois.Box(roi);
+    return std::tuple(std::floor(box[1] * geometry.scale / kBandCells), box[0], roi);
+  };
+  std::sort(rois.begin(), rois.end(), [&](int64_t a, int64_t b) { return key(a) < key(b); });
+  return rois;
+}
+
+template <typename T, typename R = Real<T>>
+void PoolRois(const RotatedGeometry& geometry, const RotatedRoiAlign::Args<T>& args, Plane plane,
+              Span<int64_t> rois) {
+  const Reader<T> map(args.features);
+  const Writer<T> pooled(args.pooled, geometry.channels);
+  BinTerms<R> bin;
+  for (int64_t index : rois) {
+    const RotatedRoi roi = geometry.RoiAt(index);
+    int64_t target = index * geometry.rows * geometry.cols * geometry.channels;
+    for (int64_t row = 0; row < geometry.rows; ++row) {
+      for (int64_t col = 0; col < geometry.cols; ++col, target += geometry.channels) {
+        const auto terms = bin.Find(geometry, roi, row, col);
+        ForEachChannelBlock<T>({0, geometry.channels}, [&](auto block) DETOPS_INLINED {
+          VecArray<R, block.kVectors> sum{};
+          for (const auto [y, x, weight] : terms) {
+            const auto cell = map.Read(plane.At(y, x), block);
+            for (int v = 0; v < block.kVectors; ++v)
+              sum[v] = MulAdd(Broadcast(weight), cell[v], sum[v]);
+          }
+          pooled.Write(target, block, sum);
+        });
+      }
+    }
+  }
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const RotatedRoiAlign& op, const RotatedRoiAlign::Args<T>& args) {
+  const RotatedGeometry geometry(op, args);
+  const RoisByImage rois = CheckedRois(geometry);
+  rois.ZeroPadding(args.pooled.data);
+  const int64_t cost_of_roi = op.rows * op.cols * CostOfBin(geometry.channels);
+  cpu.ForParts(geometry.batch, rois.cost_per_image(), [&](const Cpu& inner, int64_t image) {
+    const std::vector<int64_t> ordered = InMapOrder(geometry, rois[image]);
+    inner.ForRanges(ordered.size(), cost_of_roi, [&](int64_t begin, int64_t end) {
+      PoolRois(geometry, args, geometry.PlaneOf(image),
+               {ordered.data() + begin, ordered.data() + end});
+    });
+  });
+}
+
+// Holds for every ROI that reads one of `rows`.
+bool MayRead(const RotatedRoi& roi, Range rows) {
+  const float reach = std::abs(roi.width.start * roi.sin) + std::abs(roi.height.start * roi.cos);
+  // A sample may be clamped by a cell and reads the next one too. The rest allows for rounding.
+  const float margin = reach + 3 + (reach + std::abs(roi.y)) * 1e-5f;
+  return !(roi.y + margin < rows.begin || roi.y - margin > rows.end);
+}
+
+template <typename T, typename R>
+void AddRois(const RotatedGeometry& geometry, const std::vector<int64_t>& rois,
+             const Reader<T>& grads, const MapSlice<R> slice) {
+  BinTerms<R> bin;
+  for (int64_t index : rois) {
+    const RotatedRoi roi = geometry.RoiAt(index);
+    if (!MayRead(roi, slice.rows)) continue;
+    int64_t source = index * geometry.rows * geometry.cols * geometry.channels;
+    for (int64_t row = 0; row < geometry.rows; ++row) {
+      for (int64_t col = 0; col < geometry.cols; ++col, source += geometry.channels) {
+        const auto terms = bin.Find(geometry, roi, row, col);
+        ForEachChannelBlock<T>(slice.channels, [&](auto block) DETOPS_INLINED {
+          const auto grad = grads.Read(source, block);
+          for (const auto [y, x, weight] : terms) {
+            if (!slice.Holds(y)) continue;
+            R* sum = slice.At(y, x, block.first);
+            for (int v = 0; v < block.kVectors; ++v, sum += kLanes<R>) {
+              Store(sum, MulAdd(Broadcast(weight), grad[v], Load(sum)));
+            }
+          }
+        });
+      }
+    }
+  }
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const RotatedRoiAlignGrad& op, const RotatedRoiAlignGrad::Args<T>& args) {
+  const RotatedGeometry geometry(op, args);
+  const RoisByImage rois = CheckedRois(geometry);
+  const Reader<T> grads(args.grad);
+  cpu.ForParts(geometry.batch, rois.cost_per_image(), [&](const Cpu& inner, int64_t image) {
+    const std::vector<int64_t> ordered = InMapOrder(geometry, rois[image]);
+    const MapToSum<T> map = {args.features_grad.data + geometry.PlaneOf(image).origin,
+                             geometry.height,
+                             geometry.width,
+                             geometry.channels,
+                             {0, geometry.channels}};
+    const MapSlices<T> slices(inner, map, SliceBy::kRows);
+    inner.ForEach(slices.count(), [&](int64_t n) {
+      const SliceSums<T> sums(slices, n);
+      AddRois(geometry, ordered, grads, sums.slice());
+      sums.Store();
+    });
+  });
+}
+
+}  // namespace
+}  // namespace DETOPS_BACKEND
+
+DETOPS_END_TARGET
+DETOPS_KERNEL(RotatedRoiAlign)
+DETOPS_KERNEL(RotatedRoiAlignGrad)
+
+}  // namespace detops
