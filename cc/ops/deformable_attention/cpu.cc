@@ -97,13 +97,12 @@ class HeadBackward {
   static constexpr int64_t kAhead = 4;  // queries, to prefetch
 
   // For each slot of a CornerList, a vector whose lanes add up to that corner's dot product.
-  using Products = std::array<Square<R>, CornerList<R>::kSlots / kLanes<R>>;
+  using Products = VecArray<R, CornerList<R>::kSlots>;
 
   void AddPoints(int64_t head, int64_t first) const {
     CornerList<R> list;
     points_.List(head, first, list);
     Products products{};
-    Vec<R>* const dots = &products[0][0];
     const int64_t origin = origin_, stride = heads_ * depth_, room = room_;
     ForEachChannelBlock<T, kHeadVectors>({0, depth_}, [&](auto block) DETOPS_INLINED {
       constexpr int kLast = block.kVectors - 1;
@@ -114,7 +113,7 @@ class HeadBackward {
         const auto row = values_.Read(origin + cell * stride, block);
         Vec<R> dot = KeepFirst<R>(row[kLast] * grad[kLast], block.count - kLast * kLanes<R>);
         for (int v = 0; v < kLast; ++v) dot = MulAdd(row[v], grad[v], dot);
-        dots[slot] += dot;
+        products[slot] += dot;
         R* sum = sums + cell * room;
         for (int v = 0; v <= kLast; ++v, sum += kLanes<R>) {
           Store(sum, MulAdd(weight, grad[v], Load(sum)));
@@ -124,11 +123,14 @@ class HeadBackward {
     WritePointGradients(head, first, products);
   }
 
-  DETOPS_INLINE void WritePointGradients(int64_t head, int64_t first, Products& products) const {
+  DETOPS_INLINE void WritePointGradients(int64_t head, int64_t first,
+                                         const Products& products) const {
     for (int n = 0; n < Min<int64_t>(points_.count() - first, kPoints); n += kLanes<R>) {
       VecArray<R, kCorners> dots;
       for (int corner = 0; corner < kCorners; ++corner) {
-        dots[corner] = AcrossRows<R>(products[(corner * kPoints + n) / kLanes<R>], Plus());
+        Square<R> square;
+        for (int p = 0; p < kLanes<R>; ++p) square[p] = products[corner * kPoints + n + p];
+        dots[corner] = AcrossRows<R>(square, Plus());
       }
       const auto [by_x, by_y, by_weight] = points_.At(head, first + n).Differentiate(dots);
       const auto [low, high] = Interleave(by_x, by_y);

@@ -15,7 +15,7 @@ inline namespace DETOPS_BACKEND {
 
 // A row of `levels`. All zeros is a level without cells.
 template <typename V>
-struct AttentionLevel {
+struct alignas(sizeof(V)) AttentionLevel {
   V first_cell, height, width;
 };
 
