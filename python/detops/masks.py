@@ -61,6 +61,10 @@ def mask_targets(
     [[[[1.0, 0.0]], [[0.0, 0.0]]]]
     """
     rows, cols = arguments.int_pair("output_size", output_size)
+    if not 0 < arguments.number("spatial_scale", spatial_scale) < math.inf:
+        raise ArgumentValueError(
+            f"`spatial_scale` must be positive and finite, but it is {spatial_scale}."
+        )
     refuse_autocast(rois=rois)
     masks = with_rank("masks", _numbers(masks), 4, "(batch, truths, height, width)")
     rois = with_rank("rois", coordinates("rois", rois, tf.float32), 3, "(batch, num_rois, 4)")
@@ -97,7 +101,7 @@ def mask_targets(
         aligned=True,
         rows=rows,
         cols=cols,
-        spatial_scale=arguments.number("spatial_scale", spatial_scale),
+        spatial_scale=float(spatial_scale),
         sampling_ratio=arguments.integer("sampling_ratio", sampling_ratio, minimum=0),
     )
     pooled = tf.stop_gradient(tf.reshape(pooled, [batch, num_rois, rows, cols]))
@@ -159,8 +163,8 @@ def _bilinear_weights(
 
 def _numbers(masks: TensorLike) -> tf.Tensor:
     """Converts masks, which may be booleans, to float32, unless they are float64."""
-    if getattr(masks, "dtype", None) == "bool" and not isinstance(masks, tf.RaggedTensor):
-        return tf.cast(masks, tf.float32)
+    if getattr(masks, "dtype", None) == "bool":
+        masks = tf.cast(masks, tf.float32)
     return coordinates("masks", masks)
 
 

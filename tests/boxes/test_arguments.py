@@ -77,6 +77,7 @@ VALID = {
         ("detr_matching_cost", "l1_weight", -1, "-1"),
         ("mask_targets", "masks", np.ones((2, 8, 8)), r"\(2, 8, 8\)"),
         ("mask_targets", "matches", LABELS[:, :2], r"\(2, 2\).*num_rois = 3"),
+        ("mask_targets", "spatial_scale", -1, "-1"),
         ("mask_targets", "output_size", 0, "is 0"),
         ("paste_masks", "boxes", DELTAS[:, :2], r"\(2, 2, 4\).*num_boxes = 3"),
         ("paste_masks", "image_size", (8, -1), r"\(8, -1\)"),

@@ -21,6 +21,14 @@ rngs = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 counts = st.integers(0, 5)
 
 
+def empty_sizes(*sizes):
+    """Cases for `--sweep`: `sizes`, with each in turn made 0."""
+    return [
+        pytest.param((*sizes[:axis], 0, *sizes[axis + 1 :]), marks=pytest.mark.sweep)
+        for axis in range(len(sizes))
+    ]
+
+
 @seeded
 @given(rngs, st.tuples(counts, counts), st.integers(1, 3), st.integers(1, 3))
 def test_anchors_equal_the_reference(rng, grid_size, num_sizes, num_ratios):
@@ -74,7 +82,7 @@ def test_iou_of_awkward_boxes(first, second, dtype, want, mode):
 
 
 @in_modes()
-@pytest.mark.parametrize("n", [0, 5])
+@pytest.mark.parametrize("n", [5, pytest.param(0, marks=pytest.mark.sweep)])
 def test_generalized_iou_equals_the_reference_and_broadcasts(mode, n):
     rng = np.random.default_rng(0)
     shared, per_image = random_boxes(rng, n), random_boxes(rng, 2, 7)

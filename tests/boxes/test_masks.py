@@ -9,6 +9,7 @@ import detops
 from tests import references
 from tests.boxes import reference
 from tests.boxes.reference import random_boxes
+from tests.boxes.test_geometry import empty_sizes
 from tests.cases.vectors import assert_close
 from tests.ops.modes import COMPILED, EAGER, GRAPH, in_modes
 
@@ -34,7 +35,7 @@ def paste(mode, masks, boxes, image_size):
 
 
 @in_modes()
-@pytest.mark.parametrize("sizes", [(2, 3, 6), (0, 3, 6), (2, 0, 6), (2, 3, 0)])
+@pytest.mark.parametrize("sizes", [(2, 3, 6), *empty_sizes(2, 3, 6)])
 def test_a_target_is_roi_align_of_the_matched_mask(mode, sizes):
     x, want = matched_masks(*sizes), np.zeros((sizes[0], sizes[2], 3, 5))
     for (image, row), match in np.ndenumerate(x["matches"]):
@@ -45,6 +46,10 @@ def test_a_target_is_roi_align_of_the_matched_mask(mode, sizes):
                 0, :, :, 0
             ]
     assert_close(crop(mode, x, spatial_scale=0.5), want, 1e-5)
+
+
+def test_images_without_truths_have_targets_of_zeros():
+    assert_close(crop(EAGER, matched_masks(2, 0, 6)), np.zeros((2, 6, 3, 5)), 0)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float64])
@@ -78,7 +83,7 @@ def test_fit_does_not_take_five_labels_an_image_for_flat_rois():
 
 
 @in_modes()
-@pytest.mark.parametrize("sizes", [(2, 3), (2, 0), pytest.param((0, 3), marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("sizes", [(2, 3), *empty_sizes(2, 3)])
 def test_pasting_equals_the_reference(mode, sizes):
     rng = np.random.default_rng(0)
     masks, boxes = rng.random((*sizes, 4, 6), np.float32), random_boxes(rng, *sizes) / 3

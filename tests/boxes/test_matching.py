@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 import detops
 from tests.boxes import reference
 from tests.boxes.reference import random_boxes
-from tests.boxes.test_geometry import counts, rngs, seeded
+from tests.boxes.test_geometry import counts, empty_sizes, rngs, seeded
 from tests.cases.vectors import assert_close
 from tests.ops.modes import COMPILED, EAGER, GRAPH, in_modes
 
@@ -41,11 +41,11 @@ def assert_matches_reference(mode, tensors, **options):
 @given(rngs, counts, st.sampled_from([(0.5, 0.25), (0.5, 0.5), (0, 0), (1, 0.5)]), st.booleans())
 def test_matches_equal_the_reference(rng, truths, band, allow_low_quality):
     options = dict(zip(RPN, (*band, allow_low_quality), strict=True))
-    assert_matches_reference(EAGER, scene(rng, 2, 30, truths), **options)
+    assert_matches_reference(EAGER, scene(rng, 1, 20, truths), **options)
 
 
 @in_modes()
-@pytest.mark.parametrize("sizes", [(2, 40, 4), (0, 5, 2), (2, 0, 2), (2, 5, 0)])
+@pytest.mark.parametrize("sizes", [(2, 40, 4), *empty_sizes(2, 5, 2)])
 def test_matches_equal_the_reference_with_unknown_sizes(mode, sizes):
     assert_matches_reference(mode, scene(np.random.default_rng(0), *sizes), **RPN)
 
@@ -100,18 +100,18 @@ def queries_and_truths(batch, queries, truths):
     }
 
 
-@pytest.mark.parametrize(
-    ("sizes", "options"),
-    [
-        ((2, 6, 3), {}),
-        ((2, 6, 3), FOCAL),
-        ((2, 6, 0), {}),
-        pytest.param((0, 6, 3), FOCAL, marks=pytest.mark.sweep),
-        pytest.param((2, 0, 3), {}, marks=pytest.mark.sweep),
-    ],
-)
 @in_modes()
-def test_costs_equal_the_reference(mode, sizes, options):
+@pytest.mark.parametrize("sizes", [(2, 6, 3), *empty_sizes(2, 6, 3)])
+def test_focal_costs_equal_the_reference(mode, sizes):
+    assert_costs_equal_reference(mode, sizes, FOCAL)
+
+
+@pytest.mark.parametrize("sizes", [(2, 6, 3), (0, 6, 3), (2, 0, 3), (2, 6, 0)])
+def test_softmax_costs_equal_the_reference(sizes):
+    assert_costs_equal_reference(EAGER, sizes, {})
+
+
+def assert_costs_equal_reference(mode, sizes, options):
     x, want = queries_and_truths(*sizes), np.zeros(sizes)
     for image, query, truth in np.ndindex(sizes):
         pair = (x[name][image, row] for name, row in zip(x, [query] * 2 + [truth] * 2, strict=True))

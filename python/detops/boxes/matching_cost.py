@@ -92,7 +92,7 @@ def detr_matching_cost(
     choice("box_format", box_format, BOX_FORMATS)
     if choice("class_cost", class_cost, CLASS_COSTS) == "softmax":
         refuse_unused('unless `class_cost` is "focal"', alpha=(alpha, 0.25), gamma=(gamma, 2.0))
-    refuse_autocast(boxes=boxes)
+    refuse_autocast(predicted=predicted, boxes=boxes)
     boxes, labels = padded_truths(boxes, labels)
     predicted, logits, boxes = map(
         tf.stop_gradient,
