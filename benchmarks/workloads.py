@@ -291,7 +291,7 @@ def in_bfloat16_steps(workload: Callable[[], Arrays]) -> Arrays:
 def attention_levels(data: Arrays) -> list[tuple[int, int, int]]:
     """Each level's height, width and number of points, in either form of the attention's inputs."""
     shapes = data["level_shapes"].tolist()
-    points = np.broadcast_to(data.get("points_per_level", data["weights"].shape[-1]), len(shapes))
+    points = data.get("points_per_level", np.full(len(shapes), data["weights"].shape[-1]))
     return [(*shape, count) for shape, count in zip(shapes, points.tolist(), strict=True)]
 
 

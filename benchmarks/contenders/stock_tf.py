@@ -7,7 +7,15 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import workloads as w
-from benchmarks.contenders import GRAPH, Case, Mode, image_of_each, padded_indices
+from benchmarks.contenders import (
+    GRAPH,
+    Case,
+    Mode,
+    image_of_each,
+    padded_indices,
+    padded_with_scores,
+)
+from benchmarks.contenders.tf_bilinear import weighted_samples
 from benchmarks.contenders.tf_case import graph_case
 
 Tensors = tuple[tf.Tensor, ...]
@@ -42,6 +50,59 @@ def roi_bilinear_pool(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     return Case(case.run, read)
 
 
+def rotated_roi_align(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    _, height, width, channels = data["features"].shape
+    side = w.BINS * w.ALIGN_SAMPLES
+    fractions = ((np.arange(side, dtype=np.float32) + 0.5) / side - 0.5).reshape(w.BINS, -1)
+    # Each bin's samples, as fractions of the box: (bins, samples).
+    down, across = (
+        x.reshape(w.BINS**2, -1)
+        for x in np.broadcast_arrays(fractions[:, None, :, None], fractions[:, None])
+    )
+
+    def align(features: tf.Tensor, rois: tf.Tensor) -> tf.Tensor:
+        image, cx, cy, box_width, box_height, angle = tf.unstack(rois[..., None, None], axis=1)
+        u, v, cos, sin = across * box_width, down * box_height, tf.cos(angle), tf.sin(angle)
+        x = (cx + u * cos - v * sin) / w.ROTATED_STRIDE - 0.5
+        y = (cy + u * sin + v * cos) / w.ROTATED_STRIDE - 0.5
+        # ROI align repeats the border for a cell's width, and gives 0 past that.
+        inside = (x >= -1) & (x <= width) & (y >= -1) & (y <= height)
+        pooled = weighted_samples(
+            tf.reshape(features, (-1, channels)),
+            tf.cast(image, tf.int32) * (height * width),
+            (height, width),
+            (tf.clip_by_value(y, 0, height - 1), tf.clip_by_value(x, 0, width - 1)),
+            tf.cast(inside, tf.float32) / w.ALIGN_SAMPLES**2,
+            mode.xla,
+        )
+        return tf.reshape(pooled, (-1, w.BINS, w.BINS, channels))
+
+    return graph_case(align, data, _in_float32(mode))
+
+
+def deformable_attention(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    batch, cells, heads, channels = data["values"].shape
+    levels = np.array(w.attention_levels(data), np.int32)
+    sizes = levels[:, 0] * levels[:, 1]
+    starts, heights, widths = np.repeat([sizes.cumsum() - sizes, *levels.T[:2]], levels[:, 2], 1)
+    first = (np.arange(batch * heads).reshape(batch, 1, heads, 1) * cells + starts).astype(np.int32)
+
+    def attend(values: tf.Tensor, locations: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        points = (*weights.shape[:3], -1)
+        x, y = tf.unstack(tf.reshape(locations, (*points, 2)), axis=-1)
+        attended = weighted_samples(
+            tf.reshape(tf.transpose(values, (0, 2, 1, 3)), (-1, channels)),
+            first,
+            (heights, widths),
+            (y * heights - 0.5, x * widths - 0.5),
+            tf.reshape(weights, points),
+            mode.xla,
+        )
+        return tf.reshape(attended, (batch, -1, heads * channels))
+
+    return graph_case(attend, data, _in_float32(mode))
+
+
 def nms(data: w.Arrays, mode: Mode = GRAPH) -> Case:
     def suppress(boxes: tf.Tensor, scores: tf.Tensor) -> Any:
         if scores.ndim == 2:
@@ -50,6 +111,22 @@ def nms(data: w.Arrays, mode: Mode = GRAPH) -> Case:
 
     case = graph_case(suppress, {name: x.squeeze() for name, x in data.items()}, _in_float32(mode))
     return Case(case.run, lambda kept: padded_indices(case.read(kept), data))
+
+
+def soft_nms(data: w.Arrays, mode: Mode = GRAPH) -> Case:
+    def suppress(boxes: tf.Tensor, scores: tf.Tensor) -> Any:
+        if scores.ndim == 2:
+            return list(map(suppress, tf.unstack(boxes), tf.unstack(scores)))
+        return tf.image.non_max_suppression_with_scores(
+            boxes, scores, w.SOFT_NMS_KEEP, 1.0, w.SOFT_NMS_THRESHOLD, w.SOFT_NMS_SIGMA / 2
+        )
+
+    def read(results: list[tf.Tensor]) -> list[np.ndarray]:
+        arrays = case.read(results)
+        return padded_with_scores(arrays[::2], arrays[1::2], data)
+
+    case = graph_case(suppress, {name: x.squeeze() for name, x in data.items()}, _in_float32(mode))
+    return Case(case.run, read)
 
 
 def target_assign(data: w.Arrays, mode: Mode = GRAPH) -> Case:
@@ -105,7 +182,7 @@ def multibox_target(data: w.Arrays, mode: Mode = GRAPH) -> Case:
 
 
 def _in_float32(mode: Mode) -> Mode:
-    """For the ops in `tf.image`, which refuse bfloat16."""
+    """For the ops in `tf.image`, which refuse bfloat16, and for sums too long for it."""
     return replace(mode, bfloat16=False)
 
 

@@ -23,8 +23,8 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     cut = ys.clamp(-height2 / 2, height2 / 2)
     rise = ys.diff(dim=0)
     slope = xs.diff(dim=0) / torch.where(rise == 0, _TINY, rise)
-    ends = [torch.addcmul(xs[:-1], end - ys[:-1], slope) for end in (cut[:-1], cut[1:])]
-    shared = (_mean_of_clamped(*ends, limit=width2 / 2) * cut.diff(dim=0)).sum(0)
+    start, end = (torch.addcmul(xs[:-1], at - ys[:-1], slope) for at in (cut[:-1], cut[1:]))
+    shared = (_mean_of_clamped(start, end, width2 / 2) * cut.diff(dim=0)).sum(0)
     return shared / (width * height + width2 * height2 - shared)
 
 

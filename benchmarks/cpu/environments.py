@@ -12,7 +12,7 @@ def python_for(contender: Contender, cache: Path) -> Path:
     """The interpreter that runs `contender`, installing it from PyPI if need be."""
     if not contender.requirements:
         return Path(sys.executable)
-    folder = cache.absolute() / contender.module
+    folder = cache.absolute() / (contender.environment or contender.module)
     python = folder / "bin" / "python"
     receipt = folder / "installed.txt"  # Written last, so an interrupted install is redone.
     wanted = "\n".join(contender.requirements)

@@ -16,8 +16,11 @@ _PACE = Pace(least_calls=1, least_seconds=0.15, outclassed=2, most_seconds=8)
 _ROI = ("roi_max_pool", "roi_bilinear_pool", "roi_align")
 _PSROI, _CONV, _CRF = ("deformable_psroi_pool",), ("deform_conv2d",), ("dense_crf",)
 _MULTIBOX, _ASSIGN, _NMS = ("multibox_target",), ("target_assign",), ("nms",)
-_MAPS = _ROI + _PSROI + _CONV
-_ALL = _MAPS + _CRF + _MULTIBOX + _ASSIGN + _NMS
+_MULTILEVEL, _ROTATED_ALIGN = ("multilevel_roi_align",), ("rotated_roi_align",)
+_ATTENTION, _MATCHING, _SOFT_NMS = ("deformable_attention",), ("linear_assignment",), ("soft_nms",)
+_ROTATED_IOU, _ROTATED_NMS = ("rotated_box_iou",), ("rotated_nms",)
+_MAPS = _ROI + _PSROI + _CONV + _MULTILEVEL + _ROTATED_ALIGN
+_ALL = tuple(dict.fromkeys(entry.task.op for entry in MAIN.values()))
 
 # The finest level for an 800x1344 image, which gets the regions under 112 pixels across.
 _FPN_GRID = (200, 336)
@@ -67,7 +70,7 @@ class Variation:
 def _in_bfloat16(task: Task) -> Task:
     """Allows for the rounding of those results that are in bfloat16 and are not copies."""
     tolerances = dict(task.tolerances)
-    if task.op in _MAPS:
+    if task.op in _MAPS + _ATTENTION:
         tolerances = {name: x and x + _BFLOAT16_ROUNDING for name, x in tolerances.items()}
     elif task.op in _CRF:
         tolerances["probabilities"] += _BFLOAT16_PROBABILITY
@@ -84,8 +87,11 @@ def _with_channels(count: int) -> Variation:
             _CONV: partial(w.res5, channels=count, offset_groups=1),
             _CRF: partial(w.segmented_photo, labels=count),
             _MULTIBOX: partial(w.ssd300, classes=count),
+            _MULTILEVEL: partial(w.fpn, channels=count),
+            _ROTATED_ALIGN: partial(w.dota_rois, channels=count),
+            _ATTENTION: partial(w.deformable_detr, channels=count),
         },
-        note="or as many classes or labels; the convolution has as many filters",
+        note="or as many classes, labels or channels a head; the convolution has as many filters",
     )
 
 
@@ -99,9 +105,28 @@ VARIATIONS = {
             _CRF: partial(w.stacked, w.segmented_photo, 8),
             _MULTIBOX: partial(w.ssd300, batch=8),
             _ASSIGN: partial(w.ssd300_matches, batch=8),
-            _NMS: partial(w.stacked, w.rpn, 8),
+            _NMS + _SOFT_NMS: partial(w.stacked, w.rpn, 8),
+            _MULTILEVEL: partial(w.fpn, batch=8, image=(512, 512), proposals=128),
+            _ROTATED_ALIGN: partial(w.dota_rois, batch=8, proposals=128),
+            _ATTENTION: partial(w.deformable_detr, batch=8, side=40),
+            _MATCHING: partial(w.detr_matching, batch=8, outputs=1),
+            _ROTATED_NMS: partial(w.stacked, w.dota, 8),
         },
-        note="128 ROIs an image, as in training; the convolution has 256 channels",
+        note=(
+            "128 ROIs an image, as in training; the convolution has 256 channels; the pyramid's"
+            " images are 512 pixels square, and the attention's 320; the matching is of one output"
+        ),
+    ),
+    "decoder": Variation(
+        "decoder",
+        {
+            _ATTENTION: w.d_fine,
+            _MATCHING: partial(w.detr_matching, batch=4, queries=900, slots=200),
+        },
+        note=(
+            "attention is D-FINE's: 8 images, 300 queries, and 3, 6 and 3 points on the levels; the"
+            " matching is DINO's: 4 images, 900 queries, up to 100 truths"
+        ),
     ),
     "channels3": _with_channels(3),
     "channels19": _with_channels(19),
@@ -128,10 +153,10 @@ VARIATIONS = {
     ),
     "bfloat16": Variation(
         "bfloat16",
-        {_MAPS + _CRF + _MULTIBOX + _NMS: None},
+        {_MAPS + _CRF + _MULTIBOX + _NMS + _ATTENTION: None},
         note=(
-            "a peer marked float32 lacks the type, and gets the same values in float32; the check"
-            " allows for rounding our results to bfloat16"
+            "a peer marked float32 lacks the type or cannot sum in it, and gets the same values in"
+            " float32; the check allows for rounding our results to bfloat16"
         ),
         mode={"bfloat16": True},
     ),
@@ -150,7 +175,13 @@ VARIATIONS = {
             _CRF: partial(w.stacked, w.segmented_photo, 1, step=64, labels=2),
             _MULTIBOX: partial(w.ssd300, batch=1, max_boxes=2, objects=2, anchors=100),
             _ASSIGN: partial(w.ssd300_matches, batch=1, objects=2, anchors=100),
-            _NMS: partial(w.stacked, w.rpn, 1, proposals=16),
+            _NMS + _SOFT_NMS: partial(w.stacked, w.rpn, 1, proposals=16),
+            _MULTILEVEL: partial(w.fpn, image=(32, 32), channels=4, proposals=2),
+            _ROTATED_ALIGN: partial(w.dota_rois, side=8, channels=4, proposals=2),
+            _ATTENTION: partial(w.deformable_detr, side=8, heads=1, channels=4),
+            _MATCHING: partial(w.detr_matching, batch=1, outputs=1, queries=16, slots=4),
+            _ROTATED_IOU: partial(w.dota, objects=2, proposals=16),
+            _ROTATED_NMS: partial(w.stacked, w.dota, 1, objects=2, proposals=16),
         },
         note=(
             "8 x 8 maps, 2 ROIs or truths, 100 anchors, 16 boxes; OpenVINO has no eager calls, and"

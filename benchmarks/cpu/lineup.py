@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks.contenders import GRAPH, Mode
 from benchmarks.cpu.conditions import USUAL, Conditions
-from benchmarks.tasks import TASKS, Task
+from benchmarks.tasks import SHARED_NOTES, TASKS, Task
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,17 @@ class Contender:
         module: Its module in `benchmarks.contenders`.
         requirements: What its own environment holds; with none, it runs in the caller's.
         mode: How it is called, if it is TensorFlow code.
+        environment: The module whose environment it shares, if any.
     """
 
     title: str
     module: str
     requirements: tuple[str, ...] = ()
     mode: Mode | None = None
+    environment: str = ""
 
+
+_TORCH = ("torch==2.14.1", "torchvision==0.29.1")
 
 OURS = {
     "detops": Contender("detops", "detops_tf", mode=GRAPH),
@@ -34,9 +38,9 @@ PEERS = {
     "tensorflow-xla": Contender("TensorFlow XLA", "stock_tf", mode=Mode(xla=True)),
     "mxnet": Contender("MXNet", "mxnet", ("mxnet==1.9.1", "numpy==1.23.5")),
     "openvino": Contender("OpenVINO", "openvino", ("openvino==2026.5.1",)),
-    "torchvision": Contender(
-        "torchvision", "torchvision", ("torch==2.14.1", "torchvision==0.29.1")
-    ),
+    "torchvision": Contender("torchvision", "torchvision", _TORCH),
+    "pytorch": Contender("PyTorch", "plain_torch", _TORCH, environment="torchvision"),
+    "scipy": Contender("SciPy", "scipy", ("scipy==1.17.1",)),
     "pydensecrf": Contender("pydensecrf", "pydensecrf", ("pydensecrf2==1.1", "numpy")),
 }
 CONTENDERS = OURS | PEERS
@@ -59,6 +63,8 @@ class Entry:
     variation: str = ""
 
 
+_TENSOR_CODE = ["tensorflow-xla", "tensorflow", "pytorch"]
+
 MAIN = {
     name: Entry(TASKS[name], [*OURS, *peers])
     for name, peers in [
@@ -76,11 +82,23 @@ MAIN = {
         ("nms", ["openvino", "tensorflow", "torchvision"]),
         ("deform_conv2d", ["openvino", "torchvision"]),
         ("deform_conv2d_grad", ["torchvision"]),
+        ("multilevel_roi_align", ["openvino", "torchvision"]),
+        ("multilevel_roi_align_grad", ["torchvision"]),
+        ("deformable_attention", ["openvino", *_TENSOR_CODE]),
+        ("deformable_attention_grad", _TENSOR_CODE),
+        ("linear_assignment", ["scipy"]),
+        ("soft_nms", ["tensorflow", "openvino"]),
+        ("rotated_box_iou", ["torchvision", "pytorch"]),
+        ("rotated_nms", ["openvino"]),
+        ("rotated_roi_align", _TENSOR_CODE),
+        ("rotated_roi_align_grad", _TENSOR_CODE),
     ]
 }
 
 # Where a comparison needs a word of explanation.
 NOTES = {
+    **SHARED_NOTES,
+    "rotated_roi_align": "OpenVINO's ROIAlignRotated is left out: a call takes most of a minute",
     "roi_bilinear_pool_grad": (
         "the threads of crop_and_resize's backward pass race and lose updates, so it is checked"
         " one box at a time; it is timed as it is"

@@ -48,7 +48,7 @@ def inputs_file(task: Task) -> Iterator[str]:
 def _check(task: Task, processes: Processes) -> dict[str, float]:
     """Each contender's error against the first, which is ours unless that was left out."""
     first, *others = processes
-    reference = _results(processes[first])
+    reference = task.reference(_results(processes[first]), task.inputs())
     return {
         name: check_agreement(
             f"{name} against {first}", _results(processes[name]), reference, task.tolerances

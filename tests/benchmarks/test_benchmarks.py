@@ -14,7 +14,7 @@ import tensorflow as tf
 import detops
 from benchmarks import chart, detector_profile, workloads
 from benchmarks.agreement import DisagreementError, check_agreement
-from benchmarks.contenders import Mode, detops_tf, stock_tf
+from benchmarks.contenders import Mode, detops_tf, scipy, stock_tf
 from benchmarks.cpu.conditions import Machine
 from benchmarks.cpu.extra import VARIATIONS
 from benchmarks.cpu.lineup import MAIN
@@ -46,19 +46,50 @@ SMALL_INPUTS = {
     "multibox_target": contested_anchors,
     "target_assign": lambda: workloads.ssd300_matches(seed=1, batch=3, anchors=800),
     "nms": lambda: workloads.rpn(seed=1, proposals=6000),
+    "soft_nms": lambda: workloads.stacked(workloads.rpn, 2, proposals=200),
+    "rotated_roi_align_grad": lambda: workloads.dota_rois(batch=2, side=8, channels=3, proposals=9),
+    "deformable_attention_grad": lambda: workloads.deformable_detr(batch=2, side=8, channels=3),
 }
 
 
 @pytest.mark.parametrize(
     ("name", "mode"),
     [(name, Mode()) for name in SMALL_INPUTS]
-    + [(name, Mode(xla=True)) for name in ("multibox_target", "target_assign")],
+    + [(name, Mode(xla=True)) for name in ("multibox_target", "target_assign")]
+    + [pytest.param("deformable_attention_grad", Mode(xla=True), marks=pytest.mark.sweep)],
 )
 def test_stock_tensorflow_agrees_with_detops(name, mode):
     task, data = TASKS[name], SMALL_INPUTS[name]()
     stock = getattr(stock_tf, task.op)(data, mode).results()
     ours = getattr(detops_tf, task.op)(data).results()
-    check_agreement("stock", stock, ours, task.tolerances)
+    check_agreement("stock", stock, task.reference(ours, data), task.tolerances)
+
+
+def test_scipy_agrees_with_detops_and_a_worse_matching_would_not():
+    data = workloads.detr_matching(seed=1, batch=3, outputs=2, queries=20, slots=12)
+    tolerances = TASKS["linear_assignment"].tolerances
+    theirs, ours = scipy.linear_assignment(data), detops_tf.linear_assignment(data).results()
+    check_agreement("scipy", theirs.results(), ours, tolerances)
+    with pytest.raises(DisagreementError, match="total costs"):
+        check_agreement("scipy", theirs.read(np.roll(theirs.run(), 1, axis=1)), ours, tolerances)
+
+
+def test_only_the_slope_at_a_cells_centre_is_left_unchecked():
+    data = {
+        "level_shapes": np.array([[4, 10], [2, 5]]),
+        "points_per_level": np.array([1, 2]),
+        "locations": np.float32([[[[[0.35, 0.35], [0.35, 0.25], [0.3, 0.2501]]]]]),
+        "weights": np.ones((1, 1, 1, 3)),
+    }
+    results = [np.ones(1), np.ones(1), data["locations"], data["weights"]]
+    reference = TASKS["deformable_attention_grad"].reference(results, data)
+    assert [np.ma.is_masked(x) for x in reference] == [False, False, True, False]
+    assert reference[2].mask[0, 0, 0].tolist() == [[True, False], [False, True], [True, False]]
+
+
+def test_every_main_row_has_a_tiny_form_for_the_memory_suite():
+    tiny = {entry.task.op for entry in VARIATIONS["tiny"].entries()}
+    assert tiny == {entry.task.op for entry in MAIN.values()}
 
 
 @pytest.mark.parametrize(
@@ -66,6 +97,7 @@ def test_stock_tensorflow_agrees_with_detops(name, mode):
     [
         *[("channels_first", name) for name in ("deformable_psroi_pool_grad", "dense_crf")],
         ("channels_first", "deform_conv2d_grad"),
+        ("channels_first", "multilevel_roi_align_grad"),
         ("bfloat16", "roi_max_pool_grad"),
     ],
 )
