@@ -22,16 +22,16 @@ def assert_same(got, want):
 
 def functional(case, layer):
     inputs = case.symbolic_inputs()
-    return keras.Model(keras.tree.flatten(inputs), layer(**inputs))
+    return keras.Model(keras.tree.flatten(inputs), case.apply(layer, inputs))
 
 
 class Subclassed(keras.Model):
-    def __init__(self, layer):
+    def __init__(self, case, layer):
         super().__init__(autocast=False)
-        self.layer = layer
+        self.case, self.layer = case, layer
 
     def call(self, inputs):
-        return self.layer(**inputs)
+        return self.case.apply(self.layer, inputs)
 
 
 def assert_works_in_models(case, layer):
@@ -41,7 +41,7 @@ def assert_works_in_models(case, layer):
         assert declared.dtype == wanted.dtype.name
         assert wanted.shape.is_compatible_with(declared.shape)
     assert_same(model(keras.tree.flatten(case.inputs)), want)
-    assert_same(Subclassed(layer)(case.inputs), want)
+    assert_same(Subclassed(case, layer)(case.inputs), want)
 
 
 def test_every_layer_has_a_case():
@@ -67,7 +67,7 @@ def test_compiles_with_unknown_sizes(case):
     specs = keras.tree.map_structure(
         lambda x: tf.TensorSpec(x.shape, x.dtype), case.symbolic_inputs()
     )
-    compiled = tf.function(lambda inputs: layer(**inputs), [specs], jit_compile=True)
+    compiled = tf.function(lambda inputs: case.apply(layer, inputs), [specs], jit_compile=True)
     assert_same(compiled(case.inputs), case.want(layer))
 
 
@@ -87,7 +87,7 @@ def test_config_is_strict_json_and_rebuilds_the_layer(case):
     clone = keras.saving.deserialize_keras_object(config)
     clone.set_weights(layer.get_weights())
     assert clone.get_config() == layer.get_config()
-    assert_same(clone(**case.inputs), case.want(layer))
+    assert_same(case.apply(clone), case.want(layer))
 
 
 @each_case
@@ -100,9 +100,11 @@ def test_supports_jit_only_with_the_xla_kernels(case, available, monkeypatch):
 @pytest.mark.parametrize("case", [case for case in CASES if case.features], ids=lambda c: c.name)
 def test_channels_first_gives_the_same_with_the_same_weights(case):
     def channels_first(array, name):
-        if name == "rois":
+        if name in ("rois", "queries", "reference_points", "locations", "weights", "padding_masks"):
             return array
-        return keras.ops.moveaxis(array, -1, -3)
+        if name == "output" and array.ndim == 3:  # Attention gives a row for each query.
+            return array
+        return keras.tree.map_structure(lambda x: keras.ops.moveaxis(x, -1, -3), array)
 
     layer = case.layer()
     inputs = {name: channels_first(array, name) for name, array in case.inputs.items()}

@@ -53,6 +53,14 @@ def test_ragged_truths_equal_padded_ones():
     assert_close(detector(ragged=True)(ragged), detector()(DATA), 0)
 
 
+def test_anchors_of_zeros_are_ignored_unless_the_layer_was_stored_without_that_option():
+    layer = layers.MultiBoxTarget()
+    stored = {name: x for name, x in layer.get_config().items() if name != "padded_anchors"}
+    inputs = np.zeros((1, 4), np.float32), DATA["boxes"][:1], DATA["labels"][:1]
+    assert layers.MultiBoxTarget.from_config(layer.get_config())(*inputs).labels == -1
+    assert layers.MultiBoxTarget.from_config(stored)(*inputs).labels == 0
+
+
 def test_areas_past_float16_are_suppressed_right(mixed_policy):
     boxes, scores = np.float32([[[0, 0, 300, 300], [0, 0, 300, 290]]]), np.float16([[0.9, 0.8]])
     indices, counts = layers.NonMaxSuppression(2)(boxes, scores)

@@ -80,6 +80,17 @@ def test_a_layer_between_does_not_hide_the_rounding(mixed_policy):
         ("rois", lambda x: layers.DeformablePSROIPooling(2)(MAP, x)),
         ("boxes", lambda x: layers.MultiBoxTarget()(BOXES, x, np.int32([[0]]))),
         ("boxes", lambda x: layers.NonMaxSuppression(1)(x, tf.ones((1, 1)))),
+        ("boxes", lambda x: layers.SoftNonMaxSuppression(1)(x, tf.ones((1, 1)))),
+        ("boxes2", lambda x: layers.RotatedBoxIoU()(tf.ones((1, 1, 5)), x)),
+        ("rois", lambda x: layers.MultilevelROIAlign(1, spatial_scales=[1])([MAP], x)),
+        ("anchors", lambda x: layers.BoxMatcher()(x, BOXES, np.int32([[0]]))),
+        (
+            "proposals",
+            lambda x: layers.ProposalSampler()(x, detops.match_boxes(BOXES, BOXES, [[0]])),
+        ),
+        ("rois", lambda x: layers.MaskTargets()(MAP, x, np.int32([[0]]))),
+        ("boxes", lambda x: layers.PasteMasks(2)(MAP[:, :1], x)),
+        ("boxes", lambda x: layers.DETRMatchingCost()(BOXES, BOXES, x, np.int32([[0]]))),
     ],
 )
 def test_a_layer_always_refuses_it(name, call):

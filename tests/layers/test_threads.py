@@ -15,7 +15,7 @@ def test_eight_threads_get_the_bits_of_one(case):
 
     def run(_):
         with tf.device("CPU"):
-            return [np.asarray(x).tobytes() for x in tf.nest.flatten(layer(**case.inputs))]
+            return [np.asarray(x).tobytes() for x in tf.nest.flatten(case.apply(layer))]
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(run, range(8))) == [run(None)] * 8

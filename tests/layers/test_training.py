@@ -13,7 +13,11 @@ from tests.cases.vectors import assert_close
 from tests.layers.cases import CASES
 from tests.support.processes import run_python
 
-TRAINED = ("features", "values", "deltas", "logits")
+TRAINED = ("features", "values", "deltas", "logits", "queries", "locations", "weights")
+
+
+def through_dense(tensor):
+    return keras.layers.Dense(tensor.shape[-1], use_bias=False)(tensor)
 
 
 def model_of(cases):
@@ -23,11 +27,11 @@ def model_of(cases):
     for case in cases:
         inputs[case.name] = symbolic = case.symbolic_inputs()
         trained = {
-            name: keras.layers.Dense(tensor.shape[-1], use_bias=False)(tensor)
-            for name, tensor in symbolic.items()
-            if name in TRAINED and case.name != "multibox_target"
+            name: keras.tree.map_structure(through_dense, tensors)
+            for name, tensors in symbolic.items()
+            if name in TRAINED and case.has_gradients
         }
-        result = case.layer()(**symbolic | trained)
+        result = case.apply(case.layer(), symbolic | trained)
         for index, tensor in enumerate(keras.tree.flatten(result)):
             outputs[f"{case.name}_{index}"] = tensor
     return keras.Model(keras.tree.flatten(inputs), outputs)

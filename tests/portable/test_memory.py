@@ -5,6 +5,7 @@ import json
 from unittest import mock
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import detops
@@ -15,27 +16,35 @@ from benchmarks.tasks import TASKS
 from tests.portable.modes import rewritten
 from tests.support.processes import run_python
 
-INFERENCE = [
-    *("roi_max_pool", "roi_bilinear_pool", "roi_align", "psroi_pool", "deformable_psroi_pool"),
-    *("deform_conv2d", "nms", "dense_crf"),
+# One task for each way of bounding memory, and the tasks that repeat one of those ways.
+ENGINES = [
+    *("roi_max_pool", "multilevel_roi_align", "rotated_roi_align", "deform_conv2d"),
+    *("deformable_attention", "rotated_box_iou", "nms", "dense_crf"),
+]
+REPEATS = [
+    *("roi_align", "roi_bilinear_pool", "psroi_pool", "deformable_psroi_pool"),
+    *("rotated_nms", "soft_nms", "linear_assignment"),
 ]
 # The bounds that docs/serving.md gives.
-MOST_MEBIBYTES = dict.fromkeys(INFERENCE, 150) | {"dense_crf": 250}
+MOST_MEBIBYTES = dict.fromkeys(ENGINES + REPEATS, 150) | {"dense_crf": 250}
 
 
-def function_of(task):
+def function_of(task, data):
+    if task.op == "linear_assignment":  # The benchmark compares only the matches' costs.
+        return detops.linear_assignment
     if task.op == "psroi_pool":  # Only the GPU benchmark times it.
         return lambda features, rois: detops.psroi_pool(
             features, rois, workloads.BINS, spatial_scale=1 / workloads.STRIDE
         )
     with mock.patch.object(detops_tf, "graph_case", lambda function, *_: function):
-        return getattr(detops_tf, task.op)({})
+        return getattr(detops_tf, task.op)(data)
 
 
 def mebibytes_used(name):
     """By how much the first call of a task's portable graph raises the resident memory."""
     task = TASKS[name]
-    data, function = task.inputs(), function_of(task)
+    data = task.inputs()
+    function = function_of(task, data)
     inputs = {name: data[name] for name in inspect.signature(function).parameters}
 
     def results(tensors):
@@ -46,15 +55,23 @@ def mebibytes_used(name):
     got = run(inputs)
     used = resident.peak_mebibytes() - before
     want = results({name: tf.constant(x) for name, x in inputs.items()})
-    check_agreement(task.name, got, list(map(np.asarray, want)), task.tolerances)
+    tolerances = {"matches": 0} if name == "linear_assignment" else task.tolerances
+    check_agreement(task.name, got, list(map(np.asarray, want)), tolerances)
     return round(used)
 
 
-def test_benchmark_sizes():
-    script = """
+@pytest.mark.parametrize(
+    "names",
+    [
+        pytest.param(ENGINES, id="engines"),
+        pytest.param(REPEATS, id="repeats", marks=pytest.mark.sweep),
+    ],
+)
+def test_benchmark_sizes(names):
+    script = f"""
         import json
-        from tests.portable.test_memory import INFERENCE, mebibytes_used
-        print(json.dumps({name: mebibytes_used(name) for name in INFERENCE}))
+        from tests.portable.test_memory import mebibytes_used
+        print(json.dumps({{name: mebibytes_used(name) for name in {names}}}))
     """
     # Neither oneDNN's allocator nor glibc's may keep one task's memory for the next.
     freeing = {"TF_ENABLE_ONEDNN_OPTS": "0", "MALLOC_MMAP_THRESHOLD_": "262144"}

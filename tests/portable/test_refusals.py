@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 from detops._library import raw_op
+from detops.portable import run_fallback
 from tests.cases import bad_calls, samples, worked_examples
 from tests.cases.samples import each
 from tests.cases.vectors import assert_close
@@ -27,6 +28,31 @@ def refusal(call):
 @pytest.mark.sweep(but_every=7)
 def test_bad_value(bad):
     assert re.search(bad.message, refusal(bad.call))
+
+
+@each(bad_calls.BAD_COUNTS, "bad")
+def test_bad_count(bad):
+    assert re.search(bad.message, refusal(bad.call))
+
+
+def test_level_that_does_not_fit_in_the_values():
+    tensors = {
+        "values": np.ones((1, 6, 1, 1), np.float32),
+        "levels": np.int64([[0, 1, 2], [2, 2, 2]]),
+        "locations": np.full((1, 1, 1, 2, 2), 0.5, np.float32),
+        "weights": np.ones((1, 1, 1, 2), np.float32),
+    }
+    assert run_fallback("DeformableAttention", **tf.nest.map_structure(tf.constant, tensors)) == 2
+    for level in (3, 2, 2), (-1, 2, 2), (2, -2, -2), (0, 2**32, 2**32), (2**63 - 1, 1, 1):
+        tensors["levels"][1] = level
+        with pytest.raises(tf.errors.InvalidArgumentError, match="`levels` row 1"):
+            run_fallback("DeformableAttention", **tf.nest.map_structure(tf.constant, tensors))
+
+
+def test_costs_past_the_limit():
+    costs = np.zeros((0, 8193, 8193), np.float32)
+    call = samples.SELECTION["least_cost"].replace(costs=costs, counts=np.int32([]))
+    assert "past the limit of 8192" in refusal(call)
 
 
 def test_ragged_rows_of_other_lengths():
@@ -71,10 +97,18 @@ def test_vast_adaptive_roi_is_answered_up_to_the_limit():
     assert "65536" in refusal(worked_examples.align([0, 0, 0, 1e6, 3], sampling_ratio=0))
 
 
+@pytest.mark.parametrize(
+    ("sample", "limit"), [("multilevel_align", 65536), ("rotated_align", 1024)]
+)
+def test_roi_past_the_limit_of_samples_is_named_by_its_own_row(sample, limit):
+    message = refusal(samples.POOLING[sample].with_entry("rois", (3, 4), 1e9))
+    assert re.search(rf"`rois` row 3, .*1e\+09.* limit of {limit} samples", message)
+
+
 @each(samples.POOLING)
 def test_runaway_corners_give_what_the_kernels_give(call):
     corners = [[-1e38, -1e38, 3e38, 3e38], [3e38, 0, -3e38, 2], [1e9, 1e9, 2e9, 2e9]]
-    call = call.with_entry("rois", np.s_[:3, 1:], corners)
+    call = call.with_entry("rois", np.s_[:3, 1:5], corners)
     try:
         want = native.EAGER.forward(call)
     except tf.errors.InvalidArgumentError:

@@ -5,7 +5,7 @@ import pytest
 
 from detops.portable import FALLBACKS, taps
 from detops_kernels import OPS
-from tests.cases import checks, samples, vectors, worked_examples
+from tests.cases import checks, rotated_pairs, samples, vectors, worked_examples
 from tests.cases.calls import HALF_TYPES, Call, Reference, assert_results_close, named, tolerance
 from tests.cases.samples import each
 from tests.cases.vector_calls import TRANSLATIONS
@@ -76,10 +76,37 @@ def test_crowded_call_gives_what_the_kernels_give(call):
     assert_results_close(EAGER.forward(call), native.EAGER.forward(call), tolerance(call))
 
 
-@each({name: samples.ALL[name] for name in ("roi_align", "deformable_pool", "grouped_conv")})
+IN_PIECES = (
+    "roi_align",
+    "deformable_pool",
+    "rotated_align",
+    "grouped_conv",
+    "attention",
+    "rotated_iou",
+)
+
+
+@each({name: samples.ALL[name] for name in IN_PIECES})
 def test_pieces_join_up(call, monkeypatch):
-    monkeypatch.setattr(taps, "PIECE_ENTRIES", 900)
+    monkeypatch.setattr(taps, "PIECE_ENTRIES", 500 if call.op == "deformable_attention" else 900)
     assert_matches_reference(EAGER, call)
+
+
+def test_rotated_boxes_that_are_hard_to_clip():
+    call = rotated_pairs.pair_by_pair(np.concatenate(list(rotated_pairs.PAIRS.values()), 1))
+    assert_results_close(DYNAMIC.forward(call), native.EAGER.forward(call), 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(12, 12), (7, 15), (15, 7)], ids=str)
+def test_assignment_breaks_ties_and_gives_up_as_the_kernels_do(shape):
+    rng, (rows, columns) = np.random.default_rng(0), np.indices(shape)
+    few_values = rng.integers(0, 4, (6, *shape)) / 10
+    forbidden = np.where(rng.random((12, *shape)) < 0.8, np.inf, rng.random(shape))
+    costs = np.float32([*few_values, *forbidden, 0 * rows, rows + columns, rows * columns])
+    call = Call("linear_assignment", costs=costs, counts=np.full(len(costs), shape[1], np.int32))
+    want = native.EAGER.forward(call)
+    assert 0 < np.sum(want.max(1) < 0) < len(forbidden)
+    assert DYNAMIC.forward(call).tolist() == want.tolist()
 
 
 ON_BORDERS = {

@@ -23,6 +23,7 @@ class MultiBoxTarget(OpLayer):
         minimum_negative_samples: The fewest negatives to mine in an image.
         ignore_label: The label of anchors that are neither positive nor negative.
         variances: Four divisors of the box deltas.
+        padded_anchors: Ignore anchors of four zeros, such as the padding of proposals.
 
     Call arguments:
         anchors: `(num_anchors, 4)` or `(batch, num_anchors, 4)`.
@@ -48,6 +49,7 @@ class MultiBoxTarget(OpLayer):
         "minimum_negative_samples",
         "ignore_label",
         "variances",
+        "padded_anchors",
     )
 
     def __init__(
@@ -59,6 +61,7 @@ class MultiBoxTarget(OpLayer):
         minimum_negative_samples: int = 0,
         ignore_label: int = -1,
         variances: Sequence[float] = SSD_VARIANCES,
+        padded_anchors: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -70,6 +73,7 @@ class MultiBoxTarget(OpLayer):
         )
         self.ignore_label = integer("ignore_label", ignore_label)
         self.variances = arguments.variances(variances)
+        self.padded_anchors = flag("padded_anchors", padded_anchors)
         if not _mines(negative_mining_ratio):
             with errors_of(type(self).__name__):
                 refuse_mining_options(negative_mining_thresh, minimum_negative_samples)
@@ -79,7 +83,8 @@ class MultiBoxTarget(OpLayer):
         # A stored layer loads, even with an option that has no effect.
         if not _mines(config.get("negative_mining_ratio")):
             config = config | {"negative_mining_thresh": 0.5, "minimum_negative_samples": 0}
-        return super().from_config(config)
+        # A layer that was stored before it had this option keeps its results.
+        return super().from_config({"padded_anchors": False} | config)
 
     def call(
         self,

@@ -66,9 +66,8 @@ def _taps(fractions: tf.Tensor, size: tf.Tensor) -> Taps:
 
 def _check_levels(levels: tf.Tensor, values: tf.Tensor) -> list[tf.Tensor]:
     cells = tf.shape(values, tf.int64)[1]
-    first, height, width = tf.unstack(tf.cast(levels, tf.float64), 3, axis=1)  # cannot overflow
-    fits = (first >= 0) & (height >= 1) & (width >= 1)
-    fits &= first + height * width <= tf.cast(cells, tf.float64)
+    first, height, width = tf.unstack(levels, 3, axis=1)
+    fits = tf.reduce_all((levels >= 0) & (levels <= cells), 1) & (first + height * width <= cells)
     return [
         refuse(
             cells > MAX_CELLS,

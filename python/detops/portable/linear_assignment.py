@@ -1,7 +1,7 @@
 """The linear assignment problem, by shortest augmenting paths (Crouse, 2016), in float64.
 
 Each "source", on the shorter side of the matrix, is given a "target" on the longer. Sums and ties
-go as in the kernels, so that among several best matchings this finds the same one.
+go as in `cc/ops/linear_assignment/problem.h`, so this picks the same of several best matchings.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ def _checked(costs: tf.Tensor, counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]
     in_range = refuse(
         (counts < 0) | (tf.cast(counts, tf.int64) > shape[2]),
         lambda image: [
-            *(f"{FUNCTION}: `counts` of image ", image, " must be from 0 to the ", shape[2]),
+            *(f"{FUNCTION}: `counts` row ", image, " must be from 0 to the ", shape[2]),
             *(" columns of `costs`, but it is ", counts[image], "."),
         ],
     )
@@ -91,7 +91,7 @@ def _solve(costs: tf.Tensor, feasible: tf.Tensor) -> _Matching:
 
     def add_source(old: _Matching) -> _Matching:
         path = _shortest_path(costs, old)
-        feasible = path.lowest < math.inf
+        feasible = tf.math.is_finite(path.lowest)
         gains = tf.where(path.scanned, path.lowest - path.distances, 0)
         source_gains = tf.gather(tf.pad(gains, [[1, 0]]), old.target_of + 1)
         source_gains = tf.where(tf.range(sources) == old.next_source, path.lowest, source_gains)

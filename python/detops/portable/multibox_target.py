@@ -28,7 +28,7 @@ def multibox_target(
     variance_y: float,
     variance_width: float,
     variance_height: float,
-    padded_anchors: bool = False,
+    padded_anchors: bool,
 ) -> tuple[tf.Tensor, ...]:
     mines, real = negative_mining_ratio > 0, boxes.dtype
     anchors, boxes, labels, logits = _checked(anchors, boxes, labels, logits, mines)

@@ -59,10 +59,10 @@ def overlaps_of(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
     meet = (
         (w1 > 0)
         & (w2 > 0)
-        & (tf.abs(x) < w1 + (w2 * along + h2 * across))
-        & (tf.abs(y) < h1 + (w2 * across + h2 * along))
-        & (tf.abs(x * cos + y * sin) < w2 + (w1 * along + h1 * across))
-        & (tf.abs(y * cos - x * sin) < h2 + (w1 * across + h1 * along))
+        & (tf.abs(x) < w1 + w2 * along + h2 * across)
+        & (tf.abs(y) < h1 + w2 * across + h2 * along)
+        & (tf.abs(dx * cos2 + dy * sin2) < w2 + w1 * along + h1 * across)
+        & (tf.abs(dy * cos2 - dx * sin2) < h2 + w1 * across + h1 * along)
     )
     pairs, grid = tf.where(meet), tf.shape(meet, tf.int64)
     x, y, cos, sin, w1, h1, w2, h2 = (

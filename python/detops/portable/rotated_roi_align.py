@@ -56,10 +56,10 @@ def rotated_roi_align(
         across = tf.cast(count[0], tf.int64)
         place = tf.cast(tf.stack([cell % cols, cell // cols % rows]), tf.float32)
         within = tf.cast(tf.stack([index % across, index // across]), tf.float32) + 0.5
-        local = pinned(place * step - side * 0.5) + quotient(within * step, count)
+        local = pinned(place * step - side * 0.5) + pinned(within * quotient(step, count))
         (u, v), (cos, sin) = tf.unstack(local, 2), tf.unstack(turn, 2)
-        ys = _taps(centre[1] + pinned(u * sin + v * cos), height, real)
-        xs = _taps(centre[0] + pinned(u * cos - v * sin), width, real)
+        ys = _taps(pinned(centre[1] + u * sin) + v * cos, height, real)
+        xs = _taps(pinned(centre[0] + u * cos) - v * sin, width, real)
         ys = ys._replace(weights=ys.weights / tf.cast(count[0] * count[1], real)[:, None])
         origins = tf.gather(regions.images, roi) * (height * width)
         return weighted_sums(table, origins, ys, xs, (owners, tf.size(bins[piece], tf.int64)))

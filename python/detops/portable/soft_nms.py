@@ -56,9 +56,9 @@ def _decay(
         current: tf.Tensor, penalties: tf.Tensor, kept: tf.Tensor, kept_scores: tf.Tensor
     ) -> tuple[tf.Tensor, ...]:
         best = tf.argmax(current, output_type=tf.int32)  # the first among equals
-        ious = tf.cast(paired_iou(boxes, boxes[best]), scores.dtype)
+        ious = paired_iou(boxes, boxes[best])
         penalties += tf.where((labels == labels[best]) & (ious > 0), ious * ious, 0)
-        decayed = scores * tf.exp(-quotient(penalties, sigma))
+        decayed = scores * tf.cast(tf.exp(-quotient(penalties, sigma)), scores.dtype)
         stays = (current > gone) & (decayed > threshold) & (tf.range(tf.size(scores)) != best)
         return (
             tf.where(stays, decayed, gone),
@@ -70,7 +70,7 @@ def _decay(
     *_, kept, kept_scores = tf.while_loop(
         lambda current, _, kept, __: tf.reduce_any(current > gone) & (tf.size(kept) < most),
         keep_best,
-        (scores, tf.zeros_like(scores), tf.zeros([0], tf.int32), tf.zeros([0], scores.dtype)),
+        (scores, tf.zeros(tf.shape(scores)), tf.zeros([0], tf.int32), tf.zeros([0], scores.dtype)),
         shape_invariants=(tf.TensorShape([None]),) * 4,
     )
     return kept, kept_scores
