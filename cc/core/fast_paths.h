@@ -17,11 +17,12 @@ enum class FastPath {
   kEstimatedNegatives,
   kSkippedAreas,
   kPackedKeys,
+  kPackedHead,
 };
 
 constexpr const char* kFastPathNames[] = {
     "sorted_bins",     "packed_tile",         "shared_cells",  "vector_taps", "streaming_stores",
-    "skipped_anchors", "estimated_negatives", "skipped_areas", "packed_keys"};
+    "skipped_anchors", "estimated_negatives", "skipped_areas", "packed_keys", "packed_head"};
 
 // A bit for each FastPath.
 inline std::atomic<uint32_t> used_fast_paths = 0;

@@ -12,6 +12,7 @@
 #include "cc/ops/deformable_attention/op.h"
 
 #include "cc/ops/deformable_attention/cpu_corners.h"
+#include "cc/ops/deformable_attention/cpu_head.h"
 #include "cc/simd/transpose.h"
 
 namespace detops {
@@ -21,33 +22,32 @@ namespace {
 // A head is seldom deeper than this many vectors, and each width of block is more code to compile.
 constexpr int kHeadVectors = 4;
 
+constexpr int64_t kQueriesAhead = 4;  // to prefetch
+
 template <typename T, typename R = Real<T>>
-void Attend(const DeformableAttention::Args<T>& args, const AttentionPoints<R>& points,
-            Range queries) {
-  const int64_t heads = args.values.shape[2], depth = args.values.shape[3], stride = heads * depth;
-  const Reader<T> values(args.values);
-  const Writer<T> attended(args.attended, depth);
+void Attend(const ImageHead<T>& head, const AttentionPoints<R>& points, Range queries,
+            const Out<T, 4>& output) {
+  const int64_t depth = head.depth, stride = head.stride;
+  const Writer<T> attended(output, depth);
   std::vector<CornerList<R>> lists(points.lists());
   for (int64_t query = queries.begin; query < queries.end; ++query) {
-    int64_t origin = query / args.attended.shape[1] * args.values.shape[1] * stride;
-    for (int64_t head = query * heads; head < (query + 1) * heads; ++head, origin += depth) {
-      Vec<R> nan_if_bad{};
-      for (size_t n = 0; n < lists.size(); ++n) {
-        nan_if_bad += points.List(head, n * points.kPoints, lists[n]);
-      }
-      nan_if_bad = AcrossLanes(nan_if_bad, Plus());
-      ForEachChannelBlock<T, kHeadVectors>({0, depth}, [&](auto block) DETOPS_INLINED {
-        VecArray<R, block.kVectors> sum{};
-        for (const CornerList<R>& list : lists) {
-          list.ForEach([&](int, int64_t cell, Vec<R> weight) DETOPS_INLINED {
-            const auto row = values.Read(origin + cell * stride, block);
-            for (int v = 0; v < block.kVectors; ++v) sum[v] = MulAdd(weight, row[v], sum[v]);
-          });
-        }
-        for (int v = 0; v < block.kVectors; ++v) sum[v] += nan_if_bad;
-        attended.Write(head * depth, block, sum);
-      });
+    points.Prefetch(head.Of(query + kQueriesAhead));
+    Vec<R> nan_if_bad{};
+    for (size_t n = 0; n < lists.size(); ++n) {
+      nan_if_bad += points.List(head.Of(query), n * points.kPoints, lists[n]);
     }
+    nan_if_bad = AcrossLanes(nan_if_bad, Plus());
+    ForEachChannelBlock<T, kHeadVectors>({0, depth}, [&](auto block) DETOPS_INLINED {
+      VecArray<R, block.kVectors> sum{};
+      for (const CornerList<R>& list : lists) {
+        list.ForEach([&](int, int64_t cell, Vec<R> weight) DETOPS_INLINED {
+          const auto row = head.values.Read(cell * stride, block);
+          for (int v = 0; v < block.kVectors; ++v) sum[v] = MulAdd(weight, row[v], sum[v]);
+        });
+      }
+      for (int v = 0; v < block.kVectors; ++v) sum[v] += nan_if_bad;
+      attended.Write(head.Of(query) * depth, block, sum);
+    });
   }
 }
 
@@ -55,8 +55,13 @@ template <typename T>
 void Run(const Cpu& cpu, const DeformableAttention&, const DeformableAttention::Args<T>& args) {
   const AttentionPoints<Real<T>> points(args);
   const Dims<4>& shape = args.attended.shape;
-  cpu.ForRanges(shape[0] * shape[1], shape[2] * (1 + kCorners * points.count()) * shape[3],
-                [&](int64_t begin, int64_t end) { Attend(args, points, {begin, end}); });
+  const int64_t cost_of_query = (1 + kCorners * points.count()) * shape[3];
+  cpu.ForParts(shape[0] * shape[2], shape[1] * cost_of_query, [&](const Cpu& inner, int64_t index) {
+    const ImageHead<T> head(args, index);
+    inner.ForRanges(head.queries, cost_of_query, [&](int64_t begin, int64_t end) {
+      Attend(head, points, {begin, end}, args.attended);
+    });
+  });
 }
 
 // The gradients of one head of one image.
@@ -64,53 +69,47 @@ template <typename T, typename R = Real<T>>
 class HeadBackward {
  public:
   HeadBackward(const DeformableAttentionGrad::Args<T>& args, const AttentionPoints<R>& points,
-               int64_t image, int64_t head)
+               int64_t index)
       : args_(args),
         points_(points),
-        values_(args.values),
+        head_(args, index),
         grad_(args.grad),
-        cells_(args.values.shape[1]),
-        heads_(args.values.shape[2]),
-        depth_(args.values.shape[3]),
-        room_(RoundUp(depth_, kLanes<R>)),
-        origin_((image * cells_ * heads_ + head) * depth_),
-        first_head_(image * args.grad.shape[1] * heads_ + head),
-        sums_(cells_ * room_) {}
+        room_(RoundUp(head_.depth, kLanes<R>)),
+        sums_(head_.cells * room_) {}
 
   void Write() const {
-    std::fill_n(sums_.data(), cells_ * room_, R{0});
-    for (int64_t query = 0; query < args_.grad.shape[1]; ++query) {
-      const int64_t head = first_head_ + query * heads_;
-      points_.Prefetch(head + kAhead * heads_);
-      for (int64_t first = 0; first < points_.count(); first += kPoints) AddPoints(head, first);
+    std::fill_n(sums_.data(), head_.cells * room_, R{0});
+    for (int64_t query = 0; query < head_.queries; ++query) {
+      points_.Prefetch(head_.Of(query + kQueriesAhead));
+      for (int64_t first = 0; first < points_.count(); first += kPoints) AddPoints(query, first);
     }
-    for (int64_t cell = 0; cell < cells_; ++cell) {
-      T* target = &args_.values_grad[origin_ + cell * heads_ * depth_];
-      for (int64_t c = 0; c < depth_; c += kLanes<R>) {
-        StoreFirst(target + c, Load(&sums_[cell * room_ + c]), depth_ - c);
+    const int64_t depth = head_.depth;
+    for (int64_t cell = 0; cell < head_.cells; ++cell) {
+      T* target = args_.values_grad.data + head_.origin + cell * head_.heads * depth;
+      for (int64_t c = 0; c < depth; c += kLanes<R>) {
+        StoreFirst(target + c, Load(&sums_[cell * room_ + c]), depth - c);
       }
     }
   }
 
  private:
   static constexpr int kPoints = CornerList<R>::kPoints;
-  static constexpr int64_t kAhead = 4;  // queries, to prefetch
 
   // For each slot of a CornerList, a vector whose lanes add up to that corner's dot product.
   using Products = VecArray<R, CornerList<R>::kSlots>;
 
-  void AddPoints(int64_t head, int64_t first) const {
+  void AddPoints(int64_t query, int64_t first) const {
+    const int64_t head = head_.Of(query), depth = head_.depth, stride = head_.stride, room = room_;
     CornerList<R> list;
     points_.List(head, first, list);
     Products products{};
-    const int64_t origin = origin_, stride = heads_ * depth_, room = room_;
-    ForEachChannelBlock<T, kHeadVectors>({0, depth_}, [&](auto block) DETOPS_INLINED {
+    ForEachChannelBlock<T, kHeadVectors>({0, depth}, [&](auto block) DETOPS_INLINED {
       constexpr int kLast = block.kVectors - 1;
-      grad_.Prefetch((head + kAhead * heads_) * depth_, block);
-      const auto grad = grad_.Read(head * depth_, block);
+      grad_.Prefetch(head_.Of(query + kQueriesAhead) * depth, block);
+      const auto grad = grad_.Read(head * depth, block);
       R* const sums = sums_.data() + block.first;
       list.ForEach([&](int slot, int64_t cell, Vec<R> weight) DETOPS_INLINED {
-        const auto row = values_.Read(origin + cell * stride, block);
+        const auto row = head_.values.Read(cell * stride, block);
         Vec<R> dot = KeepFirst<R>(row[kLast] * grad[kLast], block.count - kLast * kLanes<R>);
         for (int v = 0; v < kLast; ++v) dot = MulAdd(row[v], grad[v], dot);
         products[slot] += dot;
@@ -144,11 +143,10 @@ class HeadBackward {
 
   const DeformableAttentionGrad::Args<T>& args_;
   const AttentionPoints<R>& points_;
-  const Reader<T> values_, grad_;
-  const int64_t cells_, heads_, depth_, room_;
-  const int64_t origin_;      // of the head's channels in the image's first cell
-  const int64_t first_head_;  // its number in the image's first query
-  const Buffer<R> sums_;      // [cells, room]
+  const ImageHead<T> head_;
+  const Reader<T> grad_;
+  const int64_t room_;
+  const Buffer<R> sums_;  // [cells, room]
 };
 
 template <typename T>
@@ -157,9 +155,8 @@ void Run(const Cpu& cpu, const DeformableAttentionGrad&,
   const AttentionPoints<Real<T>> points(args);
   const Dims<4>& shape = args.values.shape;
   const int64_t cost = (shape[1] + args.grad.shape[1] * kCorners * points.count()) * shape[3];
-  cpu.ForParts(shape[0] * shape[2], cost, [&](const Cpu&, int64_t part) {
-    HeadBackward<T>(args, points, part / shape[2], part % shape[2]).Write();
-  });
+  cpu.ForParts(shape[0] * shape[2], cost,
+               [&](const Cpu&, int64_t part) { HeadBackward<T>(args, points, part).Write(); });
 }
 
 }  // namespace

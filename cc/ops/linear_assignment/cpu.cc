@@ -29,19 +29,20 @@ class Solver {
   // Returns whether all are costs.
   template <typename T>
   bool CopyCosts(const AssignmentProblem<T> problem) {
-    // A few targets at a time, whose rows stay in the cache if the copy transposes them.
-    constexpr int64_t kStep = 32;
-    bool valid = true;
+    constexpr int kStep = kLanes<double>;
+    Vec<int64_t> valid = Broadcast<int64_t>(-1);
+    // A vector of targets at a time, whose rows stay in the cache if the copy transposes them.
     for (int64_t first = 0; first < stride_; first += kStep) {
       for (int64_t source = 0; source < problem.sources; ++source) {
-        double* costs = &costs_[source * stride_];
-        for (int64_t target = first; target < Min(first + kStep, stride_); ++target) {
-          costs[target] = target < problem.targets ? problem.Cost(source, target) : INFINITY;
-          valid &= IsCost(costs[target]);
-        }
+        Vec<double> costs{};
+        for (int n = 0; n < kStep; ++n)
+          costs[n] = problem.Cost(source, Min(first + n, problem.targets - 1));
+        valid &= IsCost(costs);
+        Store(&costs_[source * stride_ + first],
+              KeepFirst<double>(costs, problem.targets - first, INFINITY));
       }
     }
-    return valid;
+    return !Any(~valid);
   }
 
   // Returns false if the source cannot be matched at a finite cost.

@@ -32,10 +32,12 @@ struct AssignmentProblem {
         matches(args.matches.data + image * rows),
         rows_are_targets(count <= rows),
         sources(rows_are_targets ? count : rows),
-        targets(rows_are_targets ? rows : count) {}
+        targets(rows_are_targets ? rows : count),
+        source_step(rows_are_targets ? 1 : row_size),
+        target_step(rows_are_targets ? row_size : 1) {}
 
   DETOPS_INLINE double Cost(int64_t source, int64_t target) const {
-    return costs[rows_are_targets ? target * row_size + source : source * row_size + target];
+    return costs[source * source_step + target * target_step];
   }
 
   DETOPS_INLINE void WriteMatch(int64_t source, int64_t target) const {
@@ -47,11 +49,14 @@ struct AssignmentProblem {
   const T* costs;
   int32_t* matches;
   bool rows_are_targets;
-  int64_t sources, targets;
+  int64_t sources, targets, source_step, target_step;
 };
 
 // NaN and -inf are not.
-DETOPS_INLINE bool IsCost(double cost) { return cost > -INFINITY; }
+template <typename V>
+DETOPS_INLINE auto IsCost(V cost) {
+  return cost > -double{INFINITY};
+}
 
 // The length of a path that has reached a source at `distance` and goes on to a target.
 template <typename V>

@@ -7,13 +7,15 @@
 // squared IoUs with the kept boxes. It is summed for a vector of boxes at a time. The other step,
 // with its gain (docs/architecture.md has the method):
 //
-//   1. Decay only moves a score towards 0. So a vector is brought up to date only when its last
+//   1. Decay only moves a score towards 0. So a group of boxes is brought up to date only when its
+//   last
 //      known scores could still win, and is not even loaded before that (GAIN).
 #include "cc/ops/nms/op.h"
 
 #include "cc/common/boxes/cpu.h"
 #include "cc/ops/nms/candidate.h"
 #include "cc/ops/nms/cpu_ranking.h"
+#include "cc/simd/channel_block.h"
 #include "cc/simd/exp.h"
 
 namespace detops {
@@ -35,24 +37,39 @@ class DecayingScores {
   // Keeps the box whose score is now the highest, and returns it.
   Best KeepBest() {
     Best best = {op_.score_threshold, -1, 0};
-    for (size_t n = 0; n < bounds_.size() || LoadIfItCanReach(best.score); ++n) {
-      if (bounds_[n] >= best.score) bounds_[n] = Update(n, best);
+    for (LoadNext(); !stale_.empty() && stale_.top().score >= best.score; LoadNext()) {
+      const size_t n = stale_.top().group;
+      stale_.pop();
+      updated_.push_back({Update(n, best), n});
     }
+    for (const Bound& bound : updated_) stale_.push(bound);
+    updated_.clear();
     if (best.index >= 0) {
       kept_.push_back(Read(best.index));
-      groups_[best.place / kBoxLanes].scores[best.place % kBoxLanes] = NAN;
+      groups_[best.place / kGroup].scores[best.place % kGroup] = NAN;
     }
     return best;
   }
 
  private:
-  // A vector of boxes that are neighbours in the ranking.
+  // Neighbours in the ranking. Fewer would skip more IoUs, but cost more in the queue.
+  static constexpr int kGroup = 32, kVectors = kGroup / kBoxLanes;
+
   struct Group {
-    Boxes boxes;
-    Vec<int32_t> labels, indices;
-    Vec<float> penalties;
-    T scores[kBoxLanes];  // before any decay; NaN for a kept box and for an unused lane
-    size_t applied;       // how many of the kept boxes the penalties include
+    Boxes boxes[kVectors];
+    Vec<int32_t> labels[kVectors];
+    VecArray<float, kVectors> penalties;
+    T scores[kGroup];  // before any decay; NaN for a kept box and for an unused place
+    int32_t indices[kGroup];
+    size_t applied;  // how many of the kept boxes the penalties include
+  };
+
+  // The most that the scores of a group can be.
+  struct Bound {
+    T score;
+    size_t group;
+
+    bool operator<(const Bound& other) const { return score < other.score; }
   };
 
   // The most that a score can become. A negative one rises.
@@ -65,41 +82,48 @@ class DecayingScores {
     return {Ordered(given.box), given.label, index};
   }
 
-  // Adds the next group, unless there is none or its scores are all below `score`.
-  bool LoadIfItCanReach(T score) {
-    const int64_t first = groups_.size() * kBoxLanes;
-    if (first >= ranking_.count() || BoundOf(ScoreOf(ranking_.IndexAt(first))) < score)
-      return false;
+  // Adds the next group of the ranking, if it could be the highest of the stale ones.
+  void LoadNext() {
+    const int64_t first = groups_.size() * kGroup;
+    if (first >= ranking_.count()) return;
+    const T bound = BoundOf(ScoreOf(ranking_.IndexAt(first)));
+    if (!stale_.empty() && bound < stale_.top().score) return;
+    stale_.push({bound, groups_.size()});
     Group& group = groups_.emplace_back();
-    std::fill_n(group.scores, kBoxLanes, NAN);
-    for (int64_t lane = 0; lane < Min<int64_t>(ranking_.count() - first, kBoxLanes); ++lane) {
-      const auto [box, label, index] = Read(ranking_.IndexAt(first + lane));
-      SetLane(group.boxes, lane, box);
-      group.labels[lane] = label;
-      group.indices[lane] = index;
-      group.scores[lane] = ScoreOf(index);
+    std::fill_n(group.scores, kGroup, NAN);
+    for (int64_t n = 0; n < Min<int64_t>(ranking_.count() - first, kGroup); ++n) {
+      const auto [box, label, index] = Read(ranking_.IndexAt(first + n));
+      SetLane(group.boxes[n / kBoxLanes], n % kBoxLanes, box);
+      group.labels[n / kBoxLanes][n % kBoxLanes] = label;
+      group.indices[n] = index;
+      group.scores[n] = ScoreOf(index);
     }
-    bounds_.push_back(INFINITY);
-    return true;
   }
 
-  // Brings group `n` up to date, lets its boxes compete for `best`, and returns its new bound.
-  T Update(size_t n, Best& best) {
-    Group& group = groups_[n];
-    Vec<float> penalties = group.penalties;
+  // Brings a group up to date, lets its boxes compete for `best`, and returns its new bound.
+  T Update(int64_t number, Best& best) {
+    Group& group = groups_[number];
+    VecArray<float, kVectors> penalties = group.penalties;
     for (size_t k = std::exchange(group.applied, kept_.size()); k < kept_.size(); ++k) {
-      const Vec<float> iou = Iou(group.boxes, Repeated(kept_[k].box));
-      penalties += Where(group.labels == kept_[k].label, iou * iou);
+      const Boxes kept = Repeated(kept_[k].box);
+      for (int v = 0; v < kVectors; ++v) {
+        const Vec<float> iou = Iou(group.boxes[v], kept);
+        penalties[v] += Where(group.labels[v] == kept_[k].label, iou * iou);
+      }
     }
     group.penalties = penalties;
 
-    const Vec<float> decays = Exp(-penalties / op_.sigma);
-    T highest = -INFINITY;
-    for (int lane = 0; lane < kBoxLanes; ++lane) {
-      const T score = group.scores[lane] * decays[lane];
-      highest = Max(score, highest);
-      if (score > best.score || (score == best.score && group.indices[lane] < best.index)) {
-        best = {score, group.indices[lane], static_cast<int64_t>(n) * kBoxLanes + lane};
+    float decays[kGroup];
+    for (int v = 0; v < kVectors; ++v)
+      Store(decays + v * kBoxLanes, Exp(-penalties[v] / op_.sigma));
+    T scores[kGroup];
+    for (int n = 0; n < kGroup; ++n) scores[n] = group.scores[n] * decays[n];
+    Vec<T> maxima = Broadcast<T>(-INFINITY);
+    for (int n = 0; n < kGroup; n += kLanes<T>) maxima = Max(Load(scores + n), maxima);
+    const T highest = AcrossLanes(maxima, Larger())[0];
+    for (int n = 0; n < kGroup && highest >= best.score; ++n) {
+      if (scores[n] == highest && (highest > best.score || group.indices[n] < best.index)) {
+        best = {highest, group.indices[n], number * kGroup + n};
       }
     }
     return BoundOf(highest);
@@ -110,7 +134,8 @@ class DecayingScores {
   const int64_t image_;
   Ranking<T> ranking_;
   std::vector<Group> groups_;
-  std::vector<T> bounds_;  // on each group's scores
+  std::priority_queue<Bound> stale_;  // Every group is in one of these two.
+  std::vector<Bound> updated_;
   std::vector<Candidate<Box<float>>> kept_;
 };
 
