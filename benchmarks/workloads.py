@@ -280,6 +280,13 @@ def with_exact_samples(workload: Callable[[], Arrays]) -> Arrays:
     return data
 
 
+def fpn_with_exact_samples() -> Arrays:
+    """Likewise for `fpn`, whose corners move by a seventieth of a pixel at most."""
+    data, step = fpn(), BINS / 2**8
+    data["rois"][:, 1:] = np.round(data["rois"][:, 1:] / step) * step
+    return data
+
+
 def in_bfloat16_steps(workload: Callable[[], Arrays]) -> Arrays:
     """A workload cut to values that bfloat16 holds exactly, so that float32 gets the same ones."""
     return {

@@ -1,7 +1,7 @@
 """Times detops's CUDA kernels beside torchvision's, or plain PyTorch where it lacks the op.
 
-Needs PyTorch, torchvision and `detops_kernels`, but not TensorFlow. All is float32, without TF32,
-and a row is timed only once both sides agree on the outputs and gradients.
+Needs PyTorch, torchvision, SciPy and `detops_kernels`, but not TensorFlow. All is float32, without
+TF32, and a row is timed only once both sides agree on the outputs and gradients.
 
 These kernels take less time than Python takes to launch them, so both sides are timed as CUDA graph
 replays. Where the peer waits for the GPU and so cannot be captured, both are timed as plain calls.
@@ -19,11 +19,10 @@ from concurrent.futures import ProcessPoolExecutor
 import torch
 
 from benchmarks.arguments import argument_parser
-from benchmarks.gpu.lineup import PEER_OF
+from benchmarks.gpu.lineup import GPU_TASKS, PEER_OF
 from benchmarks.gpu.measure import describe, empty_row, measure
 from benchmarks.gpu.table import gpu_table
 from benchmarks.report import Row, progress, publish
-from benchmarks.tasks import TASKS
 
 
 def main() -> int:
@@ -51,7 +50,7 @@ def main() -> int:
 
 def measure_all(names: Sequence[str], device: str, rounds: int, profile: bool) -> Iterator[Row]:
     """Measures in a child, replaced after a failure, since a CUDA error spoils a whole process."""
-    pending = [TASKS[name] for name in names]
+    pending = [GPU_TASKS[name] for name in names]
     while pending:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
             try:
