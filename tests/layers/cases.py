@@ -365,7 +365,7 @@ CASES += [
         partial(layers.DeformableAttention, 2, 3),
         {
             "features": MAPS,
-            "queries": normal(5, 3),
+            "queries": 3 * normal(5, 3),
             "reference_points": fractions(5, 4),
             "padding_masks": [fractions(*level) < 0.2 for level in LEVELS],
         },

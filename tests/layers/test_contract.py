@@ -54,6 +54,11 @@ def test_equals_its_op_in_functional_and_subclassed_models(case):
 
 
 @each_case
+@pytest.mark.parametrize(
+    "mixed_policy",
+    ["mixed_bfloat16", pytest.param("mixed_float16", marks=pytest.mark.sweep)],
+    indirect=True,
+)
 def test_mixed_precision_narrows_features_and_nothing_else(case, mixed_policy):
     layer = case.layer()
     assert_works_in_models(case, layer)

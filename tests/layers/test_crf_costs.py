@@ -55,11 +55,14 @@ def test_the_gradient_to_positions_is_computed_only_if_asked_for(make, asked, wr
     assert called == {"LatticeFilter"} | (FOR_POSITIONS if asked else set())
 
 
-def test_training_memory_is_at_most_linear_in_iterations_pixels_and_labels():
+@pytest.mark.parametrize("compatibility", [True, pytest.param(False, marks=pytest.mark.sweep)])
+def test_training_memory_is_at_most_linear_in_iterations_pixels_and_labels(compatibility):
     script = """
-        import detops, numpy as np, tensorflow as tf
+        import os, detops, numpy as np, tensorflow as tf
 
-        def peak(compatibility, iterations=4, rows=48, labels=16):
+        compatibility = os.environ["LEARN_COMPATIBILITY"] == "True"
+
+        def peak(iterations=4, rows=48, labels=16):
             rng = np.random.default_rng(0)
             logits = tf.Variable(rng.normal(size=(1, rows, 48, labels)), dtype=tf.float32)
             image = rng.integers(0, 256, (1, rows, 48, 3))
@@ -74,11 +77,12 @@ def test_training_memory_is_at_most_linear_in_iterations_pixels_and_labels():
             return tf.config.experimental.get_memory_info("CPU:0")["peak"] - before
 
         larger = {"iterations": 16}, {"rows": 192}, {"labels": 64}
-        print([[peak(c), *(peak(c, **size) for size in larger)] for c in (False, True)])
+        print([peak(), *(peak(**size) for size in larger)])
     """
     # Only this allocator keeps statistics on the CPU.
-    peaks = run_python(script, TF_CPU_ALLOCATOR_USE_BFC="true", CUDA_VISIBLE_DEVICES="")
-    for small, *four_times_larger in json.loads(peaks):
-        assert small > 4 * (4 * 48 * 48 * 16), "the logits of each step must have been counted"
-        # The allocator rounds sizes up. Anything quadratic would grow 16-fold.
-        assert max(four_times_larger) < 4.5 * small
+    counting = {"TF_CPU_ALLOCATOR_USE_BFC": "true", "CUDA_VISIBLE_DEVICES": ""}
+    peaks = run_python(script, LEARN_COMPATIBILITY=str(compatibility), **counting)
+    small, *four_times_larger = json.loads(peaks)
+    assert small > 4 * (4 * 48 * 48 * 16), "the logits of each step must have been counted"
+    # The allocator rounds sizes up. Anything quadratic would grow 16-fold.
+    assert max(four_times_larger) < 4.5 * small

@@ -64,7 +64,7 @@ def test_options_of_learned_offsets_must_fit_the_given_ones(option):
     assert keras.saving.deserialize_keras_object(stored).built
 
 
-@pytest.mark.parametrize("frames", [3, None])
+@pytest.mark.parametrize("frames", [pytest.param(3, marks=pytest.mark.sweep), None])
 @pytest.mark.parametrize("make", [layers.DenseCRF, lambda: layers.DeformableConv2D(2, 3)])
 def test_time_distributed_treats_each_frame_as_if_alone(make, frames):
     # Keras takes an unknown number of frames to be the batch's size.

@@ -1,4 +1,4 @@
-"""One model that holds every layer: fitted, saved and loaded."""
+"""One model that holds many layers, and in the sweep all: fitted, saved and loaded."""
 
 import json
 from types import SimpleNamespace
@@ -14,6 +14,11 @@ from tests.layers.cases import CASES
 from tests.support.processes import run_python
 
 TRAINED = ("features", "values", "deltas", "logits", "queries", "locations", "weights")
+# One case for each backward kernel. The other cases repeat one of these, or have no gradient.
+DISTINCT = (
+    *("max_pool", "psroi_learned_offsets", "conv_learned_offsets", "crf", "loss"),
+    *("multilevel_align", "rotated_align", "attention_learned_points"),
+)
 
 
 def through_dense(tensor):
@@ -52,9 +57,14 @@ def fit(cases, optimizer=None, **options):
     return model, [new - old for new, old in zip(model.get_weights(), before, strict=True)]
 
 
+@pytest.fixture(scope="module", params=["distinct", pytest.param("all", marks=pytest.mark.sweep)])
+def cases(request):
+    return [case for case in CASES if request.param == "all" or case.name in DISTINCT]
+
+
 @pytest.fixture(scope="module")
-def plain_steps():
-    return fit(CASES, jit_compile=False)[1]
+def plain_steps(cases):
+    return fit(cases, jit_compile=False)[1]
 
 
 @pytest.fixture
@@ -73,8 +83,10 @@ def test_fit_moves_every_weight(plain_steps):
     assert all(np.isfinite(step).all() and np.abs(step).max() > 1e-5 for step in plain_steps)
 
 
-def test_default_fit_beside_a_gpu_is_compiled_and_takes_the_same_steps(plain_steps, visible_gpu):
-    model, steps = fit(CASES)
+def test_default_fit_beside_a_gpu_is_compiled_and_takes_the_same_steps(
+    cases, plain_steps, visible_gpu
+):
+    model, steps = fit(cases)
     assert model.jit_compile
     assert_same_steps(steps, plain_steps)
 
@@ -87,13 +99,13 @@ def test_default_fit_beside_a_gpu_falls_back_without_the_xla_kernels(visible_gpu
 
 
 @pytest.mark.sweep
-def test_mixed_precision_fit_follows_float32(plain_steps, mixed_policy):
+def test_mixed_precision_fit_follows_float32(cases, plain_steps, mixed_policy):
     optimizer, narrow_range = keras.optimizers.SGD(0.01), mixed_policy.compute_dtype == "float16"
     if narrow_range:
         # Keras's first scale overflows here, and would skip both steps.
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=256.0)
     # Compiling is slow, so one policy stands for both under XLA.
-    _, steps = fit(CASES, optimizer, jit_compile=narrow_range)
+    _, steps = fit(cases, optimizer, jit_compile=narrow_range)
     for step, wanted in zip(steps, plain_steps, strict=True):
         assert np.linalg.norm(step - wanted) < 0.2 * np.linalg.norm(wanted)
 

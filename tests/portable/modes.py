@@ -3,11 +3,13 @@
 import functools
 from unittest import mock
 
+import pytest
 import tensorflow as tf
 
 from detops import _library
 from detops.portable import FALLBACKS, make_portable, run_fallback
 from detops.serving.graph_file import foreign_ops
+from tests.cases import samples
 from tests.ops import modes
 
 
@@ -67,3 +69,30 @@ class Graph:
 
 
 EAGER, DYNAMIC, STATIC = Eager(), Graph(static=False), Graph(static=True)
+
+# A graph takes seconds to trace. These samples run the fallback of another with other options.
+REPEATS = (
+    *("bilinear_pool", "sensitive_align", "psroi_pool", "unmoved_pool", "attention"),
+    *("grouped_conv", "symmetric_filter", "matching", "nms"),
+)
+_TRACED = {DYNAMIC.key(call) for name, call in samples.ALL.items() if name not in REPEATS}
+
+
+def shares_a_graph(call):
+    """Whether `DYNAMIC` runs `call` on a graph that the default run traces anyway."""
+    return DYNAMIC.key(call) in _TRACED
+
+
+def each_graph(table, names="call", call_of=lambda entry: entry):
+    """Parametrises a test over a table. Entries that need a graph of their own are in the sweep."""
+    return pytest.mark.parametrize(
+        names,
+        [
+            pytest.param(
+                *entry if "," in names else [entry],
+                id=name,
+                marks=() if shares_a_graph(call_of(entry)) else pytest.mark.sweep,
+            )
+            for name, entry in table.items()
+        ],
+    )

@@ -16,14 +16,14 @@ from benchmarks.tasks import TASKS
 from tests.portable.modes import rewritten
 from tests.support.processes import run_python
 
-# One task for each way of bounding memory, and the tasks that repeat one of those ways.
+# The tasks that need most memory, one for each fallback; then those that repeat one or need little.
 ENGINES = [
     *("roi_max_pool", "multilevel_roi_align", "rotated_roi_align", "deform_conv2d"),
-    *("deformable_attention", "rotated_box_iou", "nms", "dense_crf"),
+    *("deformable_attention", "dense_crf"),
 ]
 REPEATS = [
     *("roi_align", "roi_bilinear_pool", "psroi_pool", "deformable_psroi_pool"),
-    *("rotated_nms", "soft_nms", "linear_assignment"),
+    *("rotated_box_iou", "nms", "rotated_nms", "soft_nms", "linear_assignment"),
 ]
 # The bounds that docs/serving.md gives.
 MOST_MEBIBYTES = dict.fromkeys(ENGINES + REPEATS, 150) | {"dense_crf": 250}
@@ -40,12 +40,20 @@ def function_of(task, data):
         return getattr(detops_tf, task.op)(data)
 
 
+def aligned(array):
+    """A copy on a boundary of 64 bytes. Otherwise the session's own copy would be counted."""
+    buffer = np.empty(array.nbytes + 64, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, buffer, -buffer.ctypes.data % 64)
+    copy[...] = array
+    return copy
+
+
 def mebibytes_used(name):
     """By how much the first call of a task's portable graph raises the resident memory."""
     task = TASKS[name]
     data = task.inputs()
     function = function_of(task, data)
-    inputs = {name: data[name] for name in inspect.signature(function).parameters}
+    inputs = {name: aligned(data[name]) for name in inspect.signature(function).parameters}
 
     def results(tensors):
         return tf.nest.flatten(function(**tensors))

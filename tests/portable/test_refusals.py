@@ -9,10 +9,9 @@ import tensorflow as tf
 from detops._library import raw_op
 from detops.portable import run_fallback
 from tests.cases import bad_calls, samples, worked_examples
-from tests.cases.samples import each
 from tests.cases.vectors import assert_close
 from tests.ops import modes as native
-from tests.portable.modes import DYNAMIC, rewritten
+from tests.portable.modes import DYNAMIC, each_graph, rewritten
 
 
 def refusal(call):
@@ -24,14 +23,8 @@ def refusal(call):
     return rest.partition("]\n")[0]
 
 
-@each(bad_calls.BAD_VALUES, "bad")
-@pytest.mark.sweep(but_every=7)
+@each_graph(bad_calls.BAD_VALUES | bad_calls.BAD_COUNTS, "bad", lambda bad: bad.call)
 def test_bad_value(bad):
-    assert re.search(bad.message, refusal(bad.call))
-
-
-@each(bad_calls.BAD_COUNTS, "bad")
-def test_bad_count(bad):
     assert re.search(bad.message, refusal(bad.call))
 
 
@@ -77,10 +70,10 @@ def test_bad_roi_of_a_batch_names_its_image():
 
 # Tracing finds the others, before any op is replaced.
 FOUND_EARLIER = ("features_of_rank_3", "rois_of_4_columns")
+BAD_SHAPES = {name: x for name, x in bad_calls.BAD_SHAPES.items() if name not in FOUND_EARLIER}
 
 
-@each({k: v for k, v in bad_calls.BAD_SHAPES.items() if k not in FOUND_EARLIER}, "call, argument")
-@pytest.mark.sweep(but_every=3)
+@each_graph(BAD_SHAPES, "call, argument", lambda entry: entry[0])
 def test_bad_shape_is_found_at_run_time(call, argument):
     assert argument in refusal(call)
 
@@ -105,7 +98,7 @@ def test_roi_past_the_limit_of_samples_is_named_by_its_own_row(sample, limit):
     assert re.search(rf"`rois` row 3, .*1e\+09.* limit of {limit} samples", message)
 
 
-@each(samples.POOLING)
+@each_graph(samples.POOLING)
 def test_runaway_corners_give_what_the_kernels_give(call):
     corners = [[-1e38, -1e38, 3e38, 3e38], [3e38, 0, -3e38, 2], [1e9, 1e9, 2e9, 2e9]]
     call = call.with_entry("rois", np.s_[:3, 1:5], corners)

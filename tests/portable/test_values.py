@@ -10,7 +10,7 @@ from tests.cases.calls import HALF_TYPES, Call, Reference, assert_results_close,
 from tests.cases.samples import each
 from tests.cases.vector_calls import TRANSLATIONS
 from tests.ops import modes as native
-from tests.portable.modes import DYNAMIC, EAGER, STATIC
+from tests.portable.modes import DYNAMIC, EAGER, REPEATS, STATIC, each_graph, shares_a_graph
 from tests.references import softmax
 
 
@@ -36,22 +36,25 @@ def test_worked_example(example):
     worked_examples.assert_gives(EAGER, example)
 
 
-@each(samples.ALL)
+@each_graph(samples.ALL)
 def test_graph_with_unknown_sizes(call):
     assert_matches_reference(DYNAMIC, call)
+
+
+@each({name: samples.ALL[name] for name in REPEATS})
+def test_sample_whose_graph_is_in_the_sweep(call):
+    assert_matches_reference(EAGER, call)
 
 
 @each(samples.EMPTY | {"crf-no_images": samples.without_images(samples.CRF["crf"])})
 @pytest.mark.sweep(but_every=5)
 def test_empty_axis(call):
-    # A graph is slow to trace, so only calls that share one with a sample get one.
-    shares_graph = DYNAMIC.key(call) in map(DYNAMIC.key, samples.ALL.values())
-    assert_matches_reference(DYNAMIC if shares_graph else EAGER, call)
+    assert_matches_reference(DYNAMIC if shares_a_graph(call) else EAGER, call)
 
 
 @pytest.mark.parametrize("dtype", [*HALF_TYPES, np.dtype(np.float64)], ids=str)
 @each(samples.ALL)
-@pytest.mark.sweep(but_every=2)
+@pytest.mark.sweep(but_every=4)
 def test_features_may_have_any_float_type(dtype, call):
     call = call.astype(dtype)
     got = EAGER.forward(call)
@@ -61,7 +64,7 @@ def test_features_may_have_any_float_type(dtype, call):
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
-@each(samples.DIFFERENTIABLE)
+@each_graph(samples.DIFFERENTIABLE)
 def test_non_finite_activations_reach_what_they_do_in_the_kernels(call, value):
     checks.assert_flows_forward(DYNAMIC, call, value)
     for name, array in call.activations.items():
@@ -72,6 +75,7 @@ def test_non_finite_activations_reach_what_they_do_in_the_kernels(call, value):
 
 
 @each(samples.CROWDED)
+@pytest.mark.sweep(but_every=2)
 def test_crowded_call_gives_what_the_kernels_give(call):
     assert_results_close(EAGER.forward(call), native.EAGER.forward(call), tolerance(call))
 

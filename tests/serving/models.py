@@ -5,7 +5,7 @@ import numpy as np
 
 from detops import CRFKernel, layers
 from detops.models import ResNet
-from tests.cases.samples import normal, scattered_boxes
+from tests.cases.samples import normal, scattered_boxes, turned
 
 SMALL_RFCN = {"grid_size": 2, "num_proposals": 6, "hard_examples": 4}
 
@@ -39,7 +39,7 @@ def layer_inputs(batch, height, width, rois):
 
 
 def every_layer():
-    """A model of `layer_inputs`, of any sizes, that holds each of our layers."""
+    """A model of `layer_inputs`, of any sizes, that holds each layer of version 0.1."""
     keras.utils.set_random_seed(0)
     shapes = {
         "features": (None, None, 4),
@@ -71,6 +71,67 @@ def every_layer():
             features
         ),
         "refined": layers.DenseCRF(kernels, iterations=1, learn_widths=True)(features, features),
+    }
+    return shaken(keras.Model(x, outputs))
+
+
+def newer_inputs(batch, height, width, rois):
+    rng = np.random.default_rng(batch)
+    return {
+        "fine": normal(rng, batch, height, width, 4),
+        "coarse": normal(rng, batch, height // 2, width // 2, 4),
+        "rois": scattered_boxes(rng, batch, rois, size=0.9),
+        "turned": turned(rng, scattered_boxes(rng, batch, rois, size=0.9)),
+        "scores": rng.random((batch, rois), np.float32),
+        "logits": normal(rng, batch, rois, 3),
+        "truths": scattered_boxes(rng, batch, 2, size=0.9),
+        "labels": np.tile(np.int32([1, 0]), (batch, 1)),
+        "masks": normal(rng, batch, 2, height, width) > 0,
+    }
+
+
+def newer_layers():
+    """A model of `newer_inputs`, of any sizes, that holds each layer that version 0.2 added."""
+    keras.utils.set_random_seed(0)
+    shapes = {
+        "fine": (None, None, 4),
+        "coarse": (None, None, 4),
+        "rois": (None, 4),
+        "turned": (None, 5),
+        "scores": (None,),
+        "logits": (None, 3),
+        "truths": (None, 4),
+    }
+    x = {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
+    x["labels"] = keras.Input((None,), dtype="int32", name="labels")
+    x["masks"] = keras.Input((None, None, None), dtype="bool", name="masks")
+    pyramid, rois, truth = [x["fine"], x["coarse"]], x["rois"], (x["truths"], x["labels"])
+
+    align = layers.MultilevelROIAlign(
+        2, spatial_scales=[4, 2], canonical_size=0.4, canonical_scale=2
+    )
+    matcher = layers.BoxMatcher(
+        positive_threshold=0.3, negative_threshold=0.1, allow_low_quality=True
+    )
+    matched = matcher(rois, *truth)
+    sample = layers.ProposalSampler(4, positive_fraction=0.5, seed=1)(rois, matched, training=False)
+    masks = layers.MaskTargets(2, spatial_scale=4.0)(x["masks"], rois, matched.matches)
+    costs = layers.DETRMatchingCost()(rois, x["logits"], *truth)
+    soft = layers.SoftNonMaxSuppression(3, sigma=0.1)(rois, x["scores"])
+    outputs = {
+        "multilevel_align": align(pyramid, rois),
+        "rotated_align": layers.RotatedROIAlign(2, spatial_scale=5.0)(x["fine"], x["turned"]),
+        "attended": layers.DeformableAttention(2, [2, 1])(pyramid, x["logits"], rois),
+        "rotated_ious": layers.RotatedBoxIoU()(x["turned"], x["turned"]),
+        "rotated_kept": layers.RotatedNonMaxSuppression(3, iou_threshold=0.1)(
+            x["turned"], x["scores"]
+        )[0],
+        "soft_kept": soft[0],
+        "soft_scores": soft[1],
+        "assigned": layers.LinearAssignment()(*costs),
+        "sampled_labels": layers.AnchorSampler(2, seed=1)(matched, training=False).labels,
+        "sampled_rois": sample.boxes,
+        "pasted": layers.PasteMasks()(masks, rois * 4, x["fine"]),
     }
     return shaken(keras.Model(x, outputs))
 

@@ -1,7 +1,8 @@
-"""The model files of version 0.1, which every later version must load with the same outputs.
+"""Model files that every later version must load with the same outputs.
 
-`python -m tests.serving.stored FOLDER` writes such a set. Never replace one: when a release adds a
-layer or an op, store another set beside it. `write_compiled` stores the ops that only XLA uses.
+`python -m tests.serving.stored FOLDER MODEL` writes a set for one of `MODELS`. Never replace one:
+when a release adds a layer or an op, store another set beside it. `write_compiled` stores the ops
+that only XLA uses.
 """
 
 import shutil
@@ -15,12 +16,18 @@ import tensorflow as tf
 import detops
 from tests.serving import models
 
-SETS = sorted(Path(__file__).parent.glob("fixtures/*/"))
+FIXTURES = Path(__file__).parent / "fixtures"
+SETS = sorted(FIXTURES.glob("*/"))
 KERAS_SETS = [folder for folder in SETS if (folder / "model.keras").exists()]
+MODELS = {
+    "every_layer": (models.every_layer, models.layer_inputs),
+    "newer_layers": (models.newer_layers, models.newer_inputs),
+}
 
 
-def write(folder):
-    model, inputs = models.every_layer(), models.layer_inputs(2, 6, 7, rois=5)
+def write(folder, name):
+    make_model, make_inputs = MODELS[name]
+    model, inputs = make_model(), make_inputs(2, 6, 7, rois=5)
     folder.mkdir(parents=True)
     model.save(folder / "model.keras")
     with tempfile.TemporaryDirectory() as versions:
@@ -53,4 +60,4 @@ def write_compiled(folder):
 
 
 if __name__ == "__main__":
-    write(Path(sys.argv[1]))
+    write(Path(sys.argv[1]), sys.argv[2])

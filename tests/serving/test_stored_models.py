@@ -1,6 +1,8 @@
 """Model files that were saved earlier still load, and give what they gave."""
 
+import json
 import shutil
+import zipfile
 
 import keras
 import numpy as np
@@ -21,7 +23,17 @@ def assert_same_outputs(folder, run):
     assert_results_close(got, want, 1e-5)
 
 
-@pytest.mark.parametrize("folder", KERAS_SETS, ids=lambda folder: folder.name)
+# That set differs from 0.1 only in the ops of its SavedModel.
+REPEAT = "0.1-swap-axes"
+
+
+@pytest.mark.parametrize(
+    "folder",
+    [
+        pytest.param(x, id=x.name, marks=[pytest.mark.sweep] * (x.name == REPEAT))
+        for x in KERAS_SETS
+    ],
+)
 def test_keras_file(folder):
     assert_same_outputs(folder, keras.saving.load_model(folder / "model.keras"))
 
@@ -36,7 +48,8 @@ def test_native_saved_model(folder, tmp_path):
 def test_every_layer_and_forward_op_is_in_a_stored_model(tmp_path):
     layers, ops = set(), set()
     for folder in KERAS_SETS:
-        layers |= {type(x).__name__ for x in keras.saving.load_model(folder / "model.keras").layers}
+        config = json.loads(zipfile.Path(folder / "model.keras", "config.json").read_bytes())
+        layers |= {layer["class_name"] for layer in config["config"]["layers"]}
     for folder in SETS:
         shutil.unpack_archive(folder / "native.zip", tmp_path)
         saved = SavedModel.FromString((tmp_path / "saved_model.pb").read_bytes())

@@ -6,17 +6,18 @@ to use instead, such as one with an older TensorFlow.
 
 import os
 import pickle
+import shutil
 import sys
-from unittest import mock
 
-import keras
 import numpy as np
 import pytest
 
 import detops
+from detops.serving.graph_file import finish_graph
 from tests.cases.calls import assert_results_close
 from tests.serving import models
 from tests.serving.answers import assert_same_detections, rows_of
+from tests.serving.stored import FIXTURES, MODELS
 from tests.support.processes import run_python
 
 # It loads a model as TensorFlow Serving does: into a session, by the names in its signature.
@@ -50,30 +51,11 @@ SERVER = """
     print("done")
 """
 
-BATCHES = [models.layer_inputs(2, 6, 7, rois=5), models.layer_inputs(1, 4, 9, rois=3)]
+NEWER = FIXTURES / "0.2-newer-layers"
 
 
-@pytest.fixture(scope="module")
-def other_ops():
-    """A model of the ops that max pooling leaves. All the layers would take long to load."""
-    model = models.every_layer()
-    names = "align", "convolution", "kept", "assigned", "smoothed"
-    return keras.Model(model.input, {name: model.output[name] for name in names})
-
-
-@pytest.fixture(scope="module")
-def answers(portable, native, images, other_ops, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("server")
-    files = [{"images": np.array([path.read_bytes() for path in images], object)}]
-    # Export's own trial would optimise the whole graph, and the server tries it anyway.
-    with mock.patch("detops.serving.exporting._answered_requests", return_value={}):
-        layers = detops.export(other_ops, folder)
-    jobs = {
-        "portable": (str(portable), files),
-        "native": (str(native), files),
-        "layers": (str(layers), BATCHES),
-        "ramp": (str(detops.export(models.max_pooling(), folder)), [models.RAMP]),
-    }
+def answers_of_the_server(jobs, folder):
+    """Takes a model's folder and its requests under each name."""
     (folder / "exchange").write_bytes(pickle.dumps(jobs))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "executable", os.getenv("DETOPS_TEST_STOCK_PYTHON", sys.executable))
@@ -81,18 +63,46 @@ def answers(portable, native, images, other_ops, tmp_path_factory):
     return pickle.loads((folder / "exchange").read_bytes())
 
 
+@pytest.fixture(scope="module")
+def answers(portable, images, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server")
+    files = [{"images": np.array([path.read_bytes() for path in images], object)}]
+    # Export's last step, on a stored graph: tracing and saving one would take as long again.
+    for name in "native", "newer":
+        shutil.unpack_archive(NEWER / "native.zip", folder / name)
+    finish_graph(folder / "newer", portable=True)
+    stored = [dict(np.load(NEWER / "inputs.npz"))]
+    jobs = {
+        "detector": (str(portable), files),
+        "native": (str(folder / "native"), stored),
+        "newer": (str(folder / "newer"), stored),
+        "ramp": (str(detops.export(models.max_pooling(), folder)), [models.RAMP]),
+    }
+    return answers_of_the_server(jobs, folder)
+
+
 def test_portable_detector_gives_the_native_detections(answers, images, detections):
-    assert_same_detections(rows_of(images, answers["portable"][0]), detections)
+    assert_same_detections(rows_of(images, answers["detector"][0]), detections)
 
 
-def test_native_detector_needs_the_library(answers):
+def test_native_model_needs_the_library(answers):
     assert "Op type not registered 'Detops" in answers["native"]
 
 
-def test_other_ops_are_portable_at_any_size(answers, other_ops):
-    for got, batch in zip(answers["layers"], BATCHES, strict=True):
-        assert_results_close(got, other_ops(batch), 1e-5)
+def test_newer_layers_give_their_stored_outputs(answers):
+    assert_results_close(answers["newer"][0], dict(np.load(NEWER / "outputs.npz")), 1e-5)
 
 
 def test_max_pooling(answers):
     assert answers["ramp"][0]["output"].ravel().tolist() == [5, 7, 13, 15]
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", MODELS)
+def test_every_layer_is_portable_at_any_size(name, tmp_path):
+    make_model, make_inputs = MODELS[name]
+    model, batches = make_model(), [make_inputs(2, 6, 7, rois=5), make_inputs(1, 4, 9, rois=3)]
+    folder = detops.export(model, tmp_path, warmup=batches[0])
+    answers = answers_of_the_server({name: (str(folder), batches)}, tmp_path)
+    for got, batch in zip(answers[name], batches, strict=True):
+        assert_results_close(got, model(batch), 1e-5)

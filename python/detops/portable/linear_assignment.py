@@ -95,17 +95,26 @@ def _solve(costs: tf.Tensor, feasible: tf.Tensor) -> _Matching:
         gains = tf.where(path.scanned, path.lowest - path.distances, 0)
         source_gains = tf.gather(tf.pad(gains, [[1, 0]]), old.target_of + 1)
         source_gains = tf.where(tf.range(sources) == old.next_source, path.lowest, source_gains)
+        target_of, source_of = _augmented(
+            old, path.reached_from, tf.where(feasible, path.target, -1)
+        )
         return _Matching(
             old.next_source + 1,
             feasible,
-            *_augmented(old, path.reached_from, tf.where(feasible, path.target, -1)),
+            target_of,
+            source_of,
             old.source_duals + source_gains,
             old.target_duals - gains,
         )
 
-    unmatched = (tf.fill([size], -1) for size in (sources, targets))
-    duals = (tf.zeros([size], tf.float64) for size in (sources, targets))
-    start = _Matching(tf.constant(0), feasible, *unmatched, *duals)
+    start = _Matching(
+        next_source=tf.constant(0),
+        feasible=feasible,
+        target_of=tf.fill([sources], -1),
+        source_of=tf.fill([targets], -1),
+        source_duals=tf.zeros([sources], tf.float64),
+        target_duals=tf.zeros([targets], tf.float64),
+    )
     return _loop(lambda state: state.feasible & (state.next_source < sources), add_source, start)
 
 

@@ -32,13 +32,12 @@ def multilevel_roi_align(
     chosen = _levels_of(regions.boxes, levels, canonical_size, canonical_level)
     scales = tf.constant(spatial_scale / 2.0 ** np.arange(levels), tf.float32)
     channels = sizes(maps[0], tf.int64)[3]
-    size = rows * cols * channels
 
-    def pool_level(level: tf.Tensor, pooled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        places = tf.where((chosen == level) & (regions.images >= 0) & (size > 0))
+    def pool_level(level: tf.Tensor, parts: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        subset = regions.subset(tf.where(chosen == level)[:, 0])
         bins = sample_bins(
             tf.switch_case(level, [lambda x=x: x for x in maps]),
-            regions.subset(places[:, 0]),
+            subset,
             "align",
             rows=rows,
             cols=cols,
@@ -46,17 +45,17 @@ def multilevel_roi_align(
             sampling_ratio=sampling_ratio,
             aligned=aligned,
         )
-        bins = tf.reshape(bins, [tf.shape(places, tf.int64)[0], size])
-        return level + 1, tf.tensor_scatter_nd_update(pooled, places, bins)
+        return level + 1, parts.write(
+            level, tf.reshape(bins, [subset.count, rows * cols * channels])
+        )
 
     # A loop in the graph, which then holds one copy of the engine however many levels there are.
-    _, pooled = tf.while_loop(
-        lambda level, _: level < levels,
-        pool_level,
-        (tf.constant(0), tf.zeros([regions.count, size], maps[0].dtype)),
-        parallel_iterations=1,
+    parts = tf.TensorArray(maps[0].dtype, levels, infer_shape=False, element_shape=[None, None])
+    _, parts = tf.while_loop(
+        lambda level, _: level < levels, pool_level, (0, parts), parallel_iterations=1
     )
-    return regions.listed(pooled, rows, cols, channels)
+    places = tf.math.invert_permutation(tf.argsort(chosen, stable=True))
+    return regions.listed(tf.gather(parts.concat(), places), rows, cols, channels)
 
 
 def _checked(maps: list[tf.Tensor]) -> list[tf.Tensor]:
