@@ -62,6 +62,7 @@ def test_padding_cannot_reach_the_result():
     ("changes", "message"),
     [
         ({"features": MAPS[0]}, r"`features` must be a list.*\(2, 5, 7, 6\)"),
+        ({"features": []}, "`features` must be a list of maps"),
         ({"features": [MAPS[0], MAPS[1][..., :4]]}, r"same channels.*\(2, 3, 2, 4\)"),
         ({"features": [x[..., :5] for x in MAPS]}, r"multiple of 2.*\(2, 5, 7, 5\)"),
         ({"queries": QUERIES[0]}, r"`queries`.*\(5, 3\)"),

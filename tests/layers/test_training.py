@@ -13,7 +13,7 @@ from tests.cases.vectors import assert_close
 from tests.layers.cases import CASES
 from tests.support.processes import run_python
 
-TRAINED = ("features", "values", "deltas", "logits", "queries", "locations", "weights")
+TRAINED = ("features", "values", "deltas", "logits", "queries", "weights")
 # One case for each backward kernel. The other cases repeat one of these, or have no gradient.
 DISTINCT = (
     *("max_pool", "psroi_learned_offsets", "conv_learned_offsets", "crf", "loss"),

@@ -28,8 +28,12 @@ SERVER = """
     import tensorflow.compat.v1 as tf
 
     # Optimising takes long, and other tests run the forms under this TensorFlow's optimiser.
-    config, is_another = tf.ConfigProto(), "DETOPS_TEST_STOCK_PYTHON" in os.environ
-    config.graph_options.rewrite_options.disable_meta_optimizer = not is_another
+    config = tf.ConfigProto()
+    if "DETOPS_TEST_STOCK_PYTHON" not in os.environ:
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        # A function that is called, and not inlined, would still be optimised.
+        config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
+        config.graph_options.optimizer_options.do_function_inlining = True
 
     def answer(folder, requests):
         with tf.Session(graph=tf.Graph(), config=config) as session:

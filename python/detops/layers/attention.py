@@ -81,8 +81,8 @@ class DeformableAttention(OpLayer):
         super().__init__(**kwargs)
         self.num_heads = integer("num_heads", num_heads, minimum=1)
         self.num_points: int | tuple[int, ...] = (
-            tuple(integer("num_points", count, minimum=1) for count in np.ravel(num_points))
-            if np.ndim(num_points) == 1
+            tuple(integer("num_points", count, minimum=1) for count in num_points)
+            if isinstance(num_points, Sequence | np.ndarray)
             else integer("num_points", num_points, minimum=1)
         )
         self.project_values = flag("project_values", project_values)
@@ -90,7 +90,10 @@ class DeformableAttention(OpLayer):
         self.data_format = resolve_data_format(data_format)
         self.offset_dense: keras.layers.Dense | None = None
 
-    def build(self, features_shape: Sequence[Shape], queries_shape: Shape | None = None) -> None:
+    def build(
+        self, features_shape: Sequence[Shape] = (), queries_shape: Shape | None = None
+    ) -> None:
+        # Keras passes no shape for an empty list.
         self._channels = self._count_channels(features_shape)
         levels, points = len(features_shape), self.num_points
         self._counts = (points,) * levels if isinstance(points, int) else tuple(points)

@@ -52,7 +52,7 @@ def multilevel_roi_align(
     # A loop in the graph, which then holds one copy of the engine however many levels there are.
     parts = tf.TensorArray(maps[0].dtype, levels, infer_shape=False, element_shape=[None, None])
     _, parts = tf.while_loop(
-        lambda level, _: level < levels, pool_level, (0, parts), parallel_iterations=1
+        lambda level, _: level < levels, pool_level, (tf.constant(0), parts), parallel_iterations=1
     )
     places = tf.math.invert_permutation(tf.argsort(chosen, stable=True))
     return regions.listed(tf.gather(parts.concat(), places), rows, cols, channels)
