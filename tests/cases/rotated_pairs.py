@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.cases.calls import Call
 
-_COUNT = 200
+_COUNT = 100
 _rng = np.random.default_rng(0)
 
 

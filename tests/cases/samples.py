@@ -306,7 +306,10 @@ def wasteful_if_tabulated():
     """Calls, each with the bytes that a float32 table of all its samples or pairs would take."""
     boxes = {"batch": 1, "boxes": 8000, "size": 0.05, "max_outputs": 100}
     return {
-        "attention": (attention(queries=200, depth=256, points=64), 4 * 2 * 200 * 2 * 256 * 128),
+        "attention": (
+            attention(batch=1, queries=100, depth=512, points=64),
+            4 * 100 * 2 * 512 * 128,
+        ),
         "nms": (suppression(**boxes), 4 * 8000**2),
         "rotated_nms": (rotated_suppression(**boxes), 4 * 8000**2),
         "soft_nms": (soft_suppression(**boxes), 4 * 8000**2),

@@ -51,9 +51,13 @@ def weights_in(folder):
 
 
 @pytest.fixture(scope="module")
-def trained(shapes_folder, tmp_path_factory):
+def trained(shapes_folder, tmp_path_factory, pytestconfig):
     out = tmp_path_factory.mktemp("run")
-    detops("train", shapes_folder, "--out", out, *QUICK)
+    with pytest.MonkeyPatch.context() as patch:
+        # The sweep compares this run with those of other processes, which have the whole backbone.
+        if not pytestconfig.getoption("sweep"):
+            tiny.shrink_named_resnets(patch)
+        detops("train", shapes_folder, "--out", out, *QUICK)
     return out
 
 

@@ -19,7 +19,7 @@ sys.exit(main(sys.argv[2:]))
 """
 
 
-def test_the_run_ends_with_one_line_and_resumes(tmp_path, capsys, monkeypatch):
+def test_the_run_ends_with_one_line_and_resumes(fixed, tmp_path, capsys, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)  # JAX sets it when it is imported.
     # Large enough that other images are still being decoded when this one fails.
     image = encoded(
@@ -28,7 +28,7 @@ def test_the_run_ends_with_one_line_and_resumes(tmp_path, capsys, monkeypatch):
     data = write(tmp_path / "data", {f"{n}.txt": "0 .5 .5 .4 .4" for n in range(10)})
     write(data, {f"{n}.png": image for n in range(10)})
     train = ["train", str(data), "--model", "ssd", "--out", str(tmp_path / "run"), "--epochs", "2"]
-    train += ["--image-size", "32", "--weights", "random"]
+    train += ["--weights", str(fixed)]
 
     failed = run_command("-c", CUT_AFTER_THE_FIRST_EPOCH, data / "3.png", *train, seconds=200)
     assert failed.returncode == 2

@@ -58,6 +58,7 @@ def test_the_device_counts_copies():
 
 @pytest.mark.parametrize("form", ["eager", "tape round a function", "tape in a function"])
 @each(LARGE)
+@pytest.mark.sweep(but_every=2)
 def test_a_step_copies_no_large_tensor_to_the_host(call, form):
     tensors = {name: tf.constant(array) for name, array in call.tensors.items()}
     # TensorFlow keeps a function's int32 arguments on the host, so those stay the caller's own.
@@ -111,7 +112,7 @@ def test_a_bfloat16_convolution_placed_on_the_cpu_is_rounded():
     np.testing.assert_array_equal(rounded, exact.astype(rounded.dtype))
 
 
-@pytest.mark.parametrize("kind", [SSD, RFCN])
+@pytest.mark.parametrize("kind", [RFCN, pytest.param(SSD, marks=pytest.mark.sweep)])
 def test_a_detector_takes_the_step_that_it_takes_on_the_cpu(kind):
     def step():
         keras.utils.set_random_seed(0)

@@ -8,8 +8,19 @@ from tests.kernels.driver import needs_emulated
 from tests.mock_gpu.building import build, needs_tensorflow_cpu
 from tests.support.processes import CHECKOUT
 
-TESTS = ["tests/mock_gpu/on_device.py", "tests/ops/test_values.py", "tests/layers/test_contract.py"]
-MORE_TESTS = [
+# Those whose outcome depends on the device.
+TESTS = [
+    "tests/mock_gpu/on_device.py",
+    "tests/ops/test_values.py::test_matches_reference",
+    "tests/ops/test_values.py::test_features_may_have_any_float_type",
+    "tests/ops/test_values.py::test_empty_axis",
+    "tests/ops/test_values.py::test_non_finite_activations_flow",
+    "tests/layers/test_contract.py::test_equals_its_op_in_functional_and_subclassed_models",
+    "tests/layers/test_contract.py::test_an_empty_batch_gives_an_empty_result",
+    "tests/layers/test_contract.py::test_channels_first_gives_the_same_with_the_same_weights",
+]
+ALL_TESTS = [
+    *("tests/mock_gpu/on_device.py", "tests/ops/test_values.py", "tests/layers/test_contract.py"),
     *(f"tests/ops/test_{name}.py" for name in ("vectors", "gradients", "input_forms")),
     *(f"tests/ops/test_{name}.py" for name in ("deform_conv", "dense_crf")),
     *(f"tests/layers/test_{name}.py" for name in ("pooling", "convolution", "detection")),
@@ -20,9 +31,8 @@ MORE_TESTS = [
 @needs_tensorflow_cpu
 def test_ops_layers_and_detectors_on_the_mock_gpu(tmp_path, pytestconfig):
     options = ["-q", "-p", "no:cacheprovider", "-p", "tests.mock_gpu.plugin"]
-    selection = ["-k", "not compile and not forced", *TESTS]
-    if pytestconfig.getoption("sweep"):
-        selection += ["--sweep", *MORE_TESTS]
+    selection = ["-k", "not compile and not forced"]
+    selection += ["--sweep", *ALL_TESTS] if pytestconfig.getoption("sweep") else TESTS
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *selection],
         cwd=CHECKOUT,

@@ -1,7 +1,6 @@
 """Fits a detector on one device and on two, in a process that can still split its CPU."""
 
 import json
-import sys
 
 import keras
 import numpy as np
@@ -23,11 +22,11 @@ def fitted(kind, dataset, strategy):
     return tiny.flat(model.get_weights()) - before
 
 
-if __name__ == "__main__":
+def main(folder, name):
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     tf.config.set_visible_devices([], "GPU")
-    shapes, kind = data.read(sys.argv[1], "train"), getattr(models, sys.argv[2])
+    shapes, kind = data.read(folder, "train"), getattr(models, name)
     one = fitted(kind, shapes, tf.distribute.get_strategy())
     two = fitted(kind, shapes, tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
     print(json.dumps([float(np.abs(one).max()), float(np.abs(one - two).max())]))

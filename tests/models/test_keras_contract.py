@@ -60,6 +60,7 @@ def by_backup(model, fresh, folder):
 @pytest.mark.parametrize(
     "make", [small, lambda: small(SSD, tiny.plain_backbone()), lambda: MobileNetV3(stages=2)]
 )
+@pytest.mark.sweep(but_every=4)
 def test_every_weight_comes_back(make, restore, tmp_path):
     model, fresh = scrambled(make()), make()
     if restore is by_backup and isinstance(model, MobileNetV3):

@@ -50,11 +50,12 @@ def test_the_variants_hold_every_pair_of_settings():
         assert possible - met <= no_such_model, (first, second)
 
 
-def detector(variant):
+def detector(variant, **options):
     keras.config.set_dtype_policy(variant.policy)
     try:
         keras.utils.set_random_seed(0)
-        options = {"deformable_pooling": variant.deformable_pooling} if variant.kind is RFCN else {}
+        if variant.kind is RFCN:
+            options["deformable_pooling"] = variant.deformable_pooling
         model = variant.kind(
             ["a", "b"],
             image_size=tiny.SIZE,
@@ -73,8 +74,8 @@ def detector(variant):
     return model
 
 
-def results(model, batch, jit_compile):
-    """What each of the four methods gives. The model is left as it was."""
+def results(model, batch, jit_compile, methods):
+    """What each method gives, and the step that `fit` takes. The model is left as it was."""
     optimizer = keras.optimizers.SGD(1.0)
     if model.compute_dtype == "float16":  # Keras's first scale overflows, and skips the step.
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=64.0)
@@ -82,13 +83,14 @@ def results(model, batch, jit_compile):
     assert model.jit_compile is jit_compile
     batches, weights = tf.data.Dataset.from_tensors(batch), model.get_weights()
     detect = tf.function(model.detect, jit_compile=True) if jit_compile else model.detect
-    found = {
-        "evaluate": model.evaluate(batches, verbose=0),
-        "predict": model.predict(batches, verbose=0),
-        "detect": tf.nest.map_structure(np.asarray, detect(batch["images"])),
-        "fit": model.fit(batches, shuffle=False, verbose=0).history["loss"],
-        "step": tiny.flat(model.get_weights()) - tiny.flat(weights),
+    calls = {
+        "evaluate": lambda: model.evaluate(batches, verbose=0),
+        "predict": lambda: model.predict(batches, verbose=0),
+        "detect": lambda: tf.nest.map_structure(np.asarray, detect(batch["images"])),
+        "fit": lambda: model.fit(batches, shuffle=False, verbose=0).history["loss"],
     }
+    found = {name: calls[name]() for name in methods}
+    found["step"] = tiny.flat(model.get_weights()) - tiny.flat(weights)
     model.set_weights(weights)
     return found
 
@@ -109,22 +111,29 @@ def name_of(variant):
     return "-".join([variant.kind.__name__, variant.backbone, *options, variant.policy])
 
 
-@pytest.mark.parametrize(
-    "variant",
-    [
-        pytest.param(variant, id=name_of(variant), marks=() if row in (0, 8) else pytest.mark.sweep)
-        for row, variant in enumerate(VARIANTS)
-    ],
-)
+@pytest.mark.sweep
+@pytest.mark.parametrize("variant", VARIANTS, ids=name_of)
 def test_xla_gives_what_the_plain_graph_does(variant):
+    assert_same_under_xla(detector(variant), variant, ["evaluate", "predict", "detect", "fit"])
+
+
+@pytest.mark.parametrize(("row", "method"), [(0, "predict"), (8, "detect")], ids=["RFCN", "SSD"])
+def test_xla_gives_what_the_plain_graph_does_at_a_small_size(row, method, monkeypatch):
+    """The test of changing box counts has `evaluate`."""
+    tiny.shrink_named_resnets(monkeypatch)
+    model = detector(VARIANTS[row], head_width=16, anchor_sizes=[(12, 12), (24, 24)])
+    assert_same_under_xla(model, VARIANTS[row], [method, "fit"])
+
+
+def assert_same_under_xla(model, variant, methods):
     # With few boxes, one ReLU that half precision rounds across zero holds much of the gradient.
-    model, batch = detector(variant), tiny.batch([9, 6], ragged=variant.ragged)
-    want, got = results(model, batch, False), results(model, batch, True)
+    batch = tiny.batch([9, 6], ragged=variant.ragged)
+    want, got = (results(model, batch, jit_compile, methods) for jit_compile in (False, True))
     tolerance = TOLERANCES[variant.policy]
-    for name in "evaluate", "fit", "step":
+    for name in want.keys() & {"evaluate", "fit", "step"}:
         error = np.linalg.norm(np.subtract(got[name], want[name])) / np.linalg.norm(want[name])
         assert error < tolerance, name
-    for name in "predict", "detect":
+    for name in want.keys() & {"predict", "detect"}:
         swapped = {key: rows[::-1] for key, rows in got[name].items()}
         assert distance(got[name], want[name]) < tolerance / 2 < distance(swapped, want[name]), name
 

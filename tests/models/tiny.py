@@ -19,6 +19,14 @@ def plain_backbone():
     return keras.Model(images, {"fine": fine, "coarse": coarse})
 
 
+def shrink_named_resnets(monkeypatch):
+    """A detector that asks for a ResNet by name then gets a shallow and narrow one."""
+    monkeypatch.setattr(
+        "detops.models.pretrained.ResNet",
+        lambda _, **options: models.ResNet(10, width=8, **options),
+    )
+
+
 def detector(kind, dataset, **options):
     if kind is models.RFCN:
         options = {"grid_size": 3, "num_proposals": 24, "hard_examples": 16, **options}

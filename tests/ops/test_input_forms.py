@@ -133,7 +133,9 @@ def test_rotated_overlaps_broadcast(mode, first, second):
 @pytest.mark.parametrize(("dtype", "result"), [(np.float64, np.float64), (np.int32, np.float32)])
 def test_type_of_rotated_overlaps(dtype, result):
     ious = detops.rotated_box_iou(np.array([[0, 0, 4, 2, 0]], dtype), [[1, 0, 4, 2, 0]]).numpy()
-    assert ious.dtype == result and ious.item() == pytest.approx(0.6, np.finfo(result).resolution)
+    assert ious.dtype == result and ious.item() == pytest.approx(
+        0.6, float(np.finfo(result).resolution)
+    )
 
 
 @pytest.mark.parametrize(

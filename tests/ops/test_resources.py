@@ -1,4 +1,7 @@
-"""Threads and memory, each measured in a process of its own."""
+"""Threads and memory, measured in processes of their own."""
+
+import json
+import re
 
 import pytest
 
@@ -43,113 +46,37 @@ def test_gradients_have_the_same_bits_on_every_run():
     assert run_python(script) == "finished"
 
 
-def test_matching_needs_no_table_of_anchors_by_truths():
-    anchors, truths = 100_000, 2_000
-    script = f"""
-        from benchmarks import resident
-        from tests.cases import samples
-        from tests.ops.modes import EAGER
+@pytest.fixture(scope="module")
+def measured():
+    # oneDNN's allocator takes all that a cap leaves, and then crashes in its own bookkeeping.
+    settings = {"CUDA_VISIBLE_DEVICES": "", "MALLOC_ARENA_MAX": "1", "TF_ENABLE_ONEDNN_OPTS": "0"}
+    return json.loads(run_python("from tests.ops.memory_use import main; main()", **settings))
 
-        EAGER.forward(samples.matching(batch=1, anchors={anchors}, truths=2))
-        call = samples.matching(batch=1, anchors={anchors}, truths={truths})
-        before = resident.reset_peak()
-        EAGER.forward(call)
-        print(resident.peak_mebibytes() - before)
-    """
+
+def test_no_op_keeps_a_table_of_its_samples_or_pairs(measured):
     # Even a table of bytes would be four times this.
-    assert float(run_python(script, CUDA_VISIBLE_DEVICES="")) * 2**20 < anchors * truths / 4
+    assert max(measured["shares"].values()) < 1 / 16, measured["shares"]
 
 
-def test_memory_is_flat_over_ten_thousand_calls():
-    script = """
-        import contextlib, ctypes, os
-        import tensorflow as tf
-        from tests.cases import bad_calls, samples
-        from tests.ops.modes import as_function, differentiable
-
-        def traced(call, compiled):
-            tensors = {name: tf.constant(array) for name, array in call.tensors.items()}
-
-            @tf.function(autograph=False, jit_compile=compiled)
-            def step(tensors):
-                output = as_function(call)(tensors)
-                if isinstance(output, tuple):
-                    return output
-                return output, tf.gradients(output, [tensors[x] for x in differentiable(call)])
-
-            concrete = step.get_concrete_function(tensors)
-            return lambda: concrete(tensors)
-
-        names = "max_pool", "deformable_pool", "masked_conv", "mining", "assignment", "nms", "crf"
-        calls = [*map(samples.ALL.get, names), bad_calls.BAD_VALUES["nan_position"].call]
-        steps = [traced(call, compiled) for call in calls for compiled in (False, True)]
-
-        def resident_bytes():
-            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-        class Mallinfo(ctypes.Structure):
-            _fields_ = [(name, ctypes.c_int) for name in (
-                "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
-            ).split()]
-
-        def allocated_bytes():
-            heap = ctypes.CFUNCTYPE(Mallinfo)(("mallinfo", ctypes.CDLL(None)))()
-            return heap.uordblks + heap.hblkhd
-
-        def growth(measure, steps):
-            sizes = []
-            for count in 2000, 10_000:
-                for number in range(count):
-                    with contextlib.suppress(tf.errors.InvalidArgumentError):
-                        steps[number % len(steps)]()
-                sizes.append(measure())
-            return sizes[1] - sizes[0]
-
-        # TensorFlow keeps about 1 KB of every uncompiled call that fails, in its own ops too. That
-        # fragments the heap by megabytes, so only the allocated bytes can judge such a call.
-        failing_uncompiled = steps[-2]
-        others = [step for step in steps if step is not failing_uncompiled]
-        print(growth(resident_bytes, others), growth(allocated_bytes, steps))
-    """
-    resident, allocated = run_python(script, CUDA_VISIBLE_DEVICES="", MALLOC_ARENA_MAX="1").split()
+def test_memory_is_flat_over_ten_thousand_calls(measured):
     # A hundred bytes a call.
-    assert int(resident) < 1e6
-    assert int(allocated) < 1e6
+    assert max(measured["growths"]["most calls"]) < 1e6
+    # TensorFlow keeps about 1 KB of every uncompiled call that fails, in its own ops too. That
+    # fragments the heap by megabytes, so only the allocated bytes can judge such a call.
+    _, allocated = measured["growths"]["failing uncompiled calls"]
+    assert allocated < 600 * 1600
 
 
-def test_limits_are_errors_under_a_cap_on_memory_and_time():
-    script = """
-        import resource
-        import numpy as np, pytest, tensorflow as tf
-        import detops
-
-        ones = tf.ones((1, 4, 4, 1))
-        detops.roi_pool(ones, [[0, 0, 0, 3, 3]], 1)  # Starts the threads, whose stacks count.
-        in_use = int(open("/proc/self/statm").read().split()[5]) * resource.getpagesize()
-        seconds = int(sum(resource.getrusage(resource.RUSAGE_SELF)[:2])) + 120
-        resource.setrlimit(resource.RLIMIT_DATA, (in_use + 2**30,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
-
-        refusals = ValueError, tf.errors.InvalidArgumentError
-        for limit, call in {
-            "4096": lambda: detops.roi_pool(ones, [[0, 0, 0, 3, 3]], 10**6),
-            "1024": lambda: detops.roi_align(ones, [[0, 0, 0, 3, 3]], 7, sampling_ratio=10**6),
-            "65536": lambda: detops.roi_align(ones, [[0, 0, 0, 1e30, 1e30]], 7),
-            "262144": lambda: detops.permutohedral_filter(ones, 1e9 * ones),
-            "16": lambda: detops.permutohedral_filter(ones, tf.ones((1, 4, 4, 99))),
-            r"2\\^31": lambda: tf.function(detops.permutohedral_filter).get_concrete_function(
-                *[tf.TensorSpec((1, 9 * 10**8, 3))] * 2
-            ),
-        }.items():
-            with pytest.raises(refusals, match=f"limit of .?{limit}"):
-                call()
-
-        # Within the limits but past the cap: first the output, then the kernel's own scratch.
-        with pytest.raises(tf.errors.ResourceExhaustedError):
-            detops.roi_pool(ones, np.zeros((100, 5)), 4096)
-        with pytest.raises(tf.errors.ResourceExhaustedError, match="roi_align"):
-            detops.roi_align(ones, np.zeros((4, 5)), 4096)
-        print(detops.roi_pool(ones, [[0, 0, 0, 3, 3]], 1).numpy().item())
-    """
-    # oneDNN's allocator takes all that the cap leaves, and then crashes in its own bookkeeping.
-    assert run_python(script, CUDA_VISIBLE_DEVICES="", TF_ENABLE_ONEDNN_OPTS="0") == "1.0"
+def test_limits_are_errors_under_a_cap_on_memory_and_time(measured):
+    errors = measured["errors"]
+    limits = {
+        **{"bins": "4096", "samples": "1024", "adaptive samples": "65536"},
+        **{"rotated samples": "1024", "positions": "262144", "dimensions": "16"},
+        "points": r"2\^31",
+    }
+    for name, limit in limits.items():
+        assert re.match(rf"(?s)\w*(Value|InvalidArgument)Error.*limit of .?{limit}", errors[name])
+    # These two are within the limits, but past the cap.
+    assert errors["output"].startswith("ResourceExhaustedError")
+    assert re.match(r"(?s)ResourceExhaustedError.*roi_align", errors["scratch"])
+    assert errors["a small call afterwards"] is None

@@ -58,8 +58,14 @@ class Handlers(Kernels):
 pytestmark = pytest.mark.parametrize("platform", (os.getenv("JAX_PLATFORMS") or "cpu").split(","))
 
 
-@each(samples.ALL | {f"empty {name}": call for name, call in samples.EMPTY.items()})
+@each(samples.ALL)
 def test_matches_reference(platform, call):
+    assert_matches_reference(Handlers(platform), call)
+
+
+@each(samples.EMPTY)
+@pytest.mark.sweep(but_every=4)
+def test_empty_axis(platform, call):
     assert_matches_reference(Handlers(platform), call)
 
 
