@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 from PIL import Image
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tests.support.processes import CHECKOUT
 
@@ -49,5 +50,8 @@ def test_the_script_learns_and_its_export_scores_the_same(example, tmp_path, mon
     example.main()
     trained, exported = map(float, re.findall(r"mAP (?:is )?([\d.]+)", capsys.readouterr().out))
     assert trained > 0.05 and exported == pytest.approx(trained, abs=0.005)
-    assert b"Detops" not in (tmp_path / "export" / "1" / "saved_model.pb").read_bytes()
+    saved = SavedModel.FromString((tmp_path / "export" / "1" / "saved_model.pb").read_bytes())
+    functions = saved.meta_graphs[0].graph_def.library.function
+    ops = {node.op for function in functions for node in function.node_def}
+    assert "Conv2D" in ops and not any(op.startswith("Detops") for op in ops)
     assert (tmp_path / "masks.png").exists()
