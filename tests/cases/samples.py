@@ -307,8 +307,8 @@ def wasteful_if_tabulated():
     boxes = {"batch": 1, "boxes": 8000, "size": 0.05, "max_outputs": 100}
     return {
         "attention": (
-            attention(batch=1, queries=100, depth=512, points=64),
-            4 * 100 * 2 * 512 * 128,
+            attention(batch=1, queries=25, depth=512, points=256),
+            4 * 25 * 2 * 512 * 512,
         ),
         "nms": (suppression(**boxes), 4 * 8000**2),
         "rotated_nms": (rotated_suppression(**boxes), 4 * 8000**2),

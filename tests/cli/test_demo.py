@@ -21,7 +21,7 @@ def short_demo(monkeypatch):
     monkeypatch.setattr(demo_steps, "RECIPE", dataclasses.replace(demo_steps.RECIPE, epochs=1))
     monkeypatch.setattr(training.Found, "above", lambda found, _: found.take(found.labels >= 0))
     sizes = {"image_size": tiny.SIZE, "backbone": tiny.plain_backbone(), "head_width": 8}
-    monkeypatch.setattr(demo_steps, "_small_sizes", lambda: sizes)
+    monkeypatch.setattr(demo_steps, "_small_sizes", lambda: sizes | {"score_threshold": 0})
     monkeypatch.delitem(demo_steps.DETECTORS, "rfcn")
     # The demo itself loads and calls the export, so export's own trial is left out.
     monkeypatch.setattr("detops.serving.exporting._answered_requests", lambda *_: {})
