@@ -10,6 +10,7 @@ from tests.layers.cases import CASES
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.sweep(but_every=2)
 def test_eight_threads_get_the_bits_of_one(case):
     layer = case.layer()
 

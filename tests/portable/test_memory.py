@@ -16,14 +16,12 @@ from benchmarks.tasks import TASKS
 from tests.portable.modes import rewritten
 from tests.support.processes import run_python
 
-# The tasks that need most memory, one for each fallback; then those that repeat one or need little.
-ENGINES = [
-    *("roi_max_pool", "multilevel_roi_align", "rotated_roi_align", "deform_conv2d"),
-    *("deformable_attention", "dense_crf"),
-]
+# One task for each way of bounding memory; then those that repeat one of these, or need little.
+ENGINES = ["roi_max_pool", "multilevel_roi_align", "deformable_attention", "dense_crf"]
 REPEATS = [
-    *("roi_align", "roi_bilinear_pool", "psroi_pool", "deformable_psroi_pool"),
-    *("rotated_box_iou", "nms", "rotated_nms", "soft_nms", "linear_assignment"),
+    *("roi_align", "roi_bilinear_pool", "psroi_pool", "deformable_psroi_pool", "deform_conv2d"),
+    *("rotated_roi_align", "rotated_box_iou", "nms", "rotated_nms", "soft_nms"),
+    "linear_assignment",
 ]
 # The bounds that docs/serving.md gives.
 MOST_MEBIBYTES = dict.fromkeys(ENGINES + REPEATS, 150) | {"dense_crf": 250}

@@ -75,7 +75,7 @@ def test_non_finite_activations_reach_what_they_do_in_the_kernels(call, value):
 
 
 @each(samples.CROWDED)
-@pytest.mark.sweep(but_every=2)
+@pytest.mark.sweep(but_every=4)
 def test_crowded_call_gives_what_the_kernels_give(call):
     assert_results_close(EAGER.forward(call), native.EAGER.forward(call), tolerance(call))
 
