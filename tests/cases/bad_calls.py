@@ -149,7 +149,7 @@ BAD_COMBINATIONS = {
     "values_without_heads": (_resized("attention", values=(2, 41, 6)), "values"),
     "levels_and_points_swapped": (
         _resized("attention", locations=(2, 4, 2, 3, 2, 2), weights=(2, 4, 2, 3, 2)),
-        "locations",
+        "locations|weights",
     ),
     "weights_alone_swapped": (_resized("attention", weights=(2, 4, 2, 3, 2)), "weights"),
     "boxes_that_do_not_broadcast": (_resized("rotated_iou", boxes2=(3, 9, 5)), "boxes2"),

@@ -50,6 +50,13 @@ def test_multibox_target_with_padding(label, options, want):
     assert_close(cls_target, [want], 0)
 
 
+def test_mxnet_takes_an_anchor_of_zeros_for_background():
+    anchors = np.float32([[[0, 0, 0, 0], [0, 0, 0.5, 0.5]]])
+    logits = np.zeros((1, 2, 2), np.float32)
+    *_, cls_target = mxnet.MultiBoxTarget(anchors, [[[0, 0, 0, 0.5, 0.5]]], logits)
+    assert_close(cls_target, [[0, 1]], 0)
+
+
 @pytest.mark.parametrize(
     ("options", "want"),
     [
