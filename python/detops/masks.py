@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from detops import arguments
-from detops._library import raw_op
 from detops.arguments import (
     ArgumentValueError,
     IntPair,
@@ -22,6 +21,7 @@ from detops.arguments import (
     with_rank,
 )
 from detops.boxes.truths import refused
+from detops.ops import roi_align
 
 
 @op_function
@@ -90,18 +90,11 @@ def mask_targets(
     mask_index = tf.cast(tf.range(batch)[:, None] * truths + matches, tf.float32)
     flat_rois = tf.where(matched, tf.concat([mask_index[..., None], rois], -1), [-1.0, 0, 0, 0, 0])
 
-    # The raw op, since under `fit` the function refuses flat ROIs beside any array that looks
-    # like them, as the labels of five truths do.
-    pooled = raw_op(
-        "RoiSample",
-        features=tf.reshape(masks, [batch * truths, height, width, 1]),
-        rois=tf.reshape(flat_rois, [1, batch * num_rois, 5]),
-        offsets=arguments.absent(5, masks.dtype),
-        method="align",
-        aligned=True,
-        rows=rows,
-        cols=cols,
-        spatial_scale=float(spatial_scale),
+    pooled = roi_align(
+        tf.reshape(masks, [batch * truths, height, width, 1]),
+        tf.reshape(flat_rois, [batch * num_rois, 5]),
+        (rows, cols),
+        spatial_scale=spatial_scale,
         sampling_ratio=arguments.integer("sampling_ratio", sampling_ratio, minimum=0),
     )
     pooled = tf.stop_gradient(tf.reshape(pooled, [batch, num_rois, rows, cols]))

@@ -60,12 +60,19 @@ def test_links(page):
         assert not anchor or anchor in anchors(target)
 
 
+MASK_FUNCTIONS = ["mask_targets", "paste_masks"]
+
+
 @pytest.mark.parametrize(
     ("page", "heading", "names"),
     [
         ("ops.md", "Support", [name for name in detops.ops.__all__ if name.islower()]),
         ("layers.md", "Layers", detops.layers.__all__),
-        ("layers.md", "Box functions", [name for name in detops.boxes.__all__ if name.islower()]),
+        (
+            "boxes.md",
+            "The functions",
+            [*filter(str.islower, detops.boxes.__all__), *MASK_FUNCTIONS],
+        ),
         ("porting.md", "MXNet", detops.compat.mxnet.__all__),
     ],
 )

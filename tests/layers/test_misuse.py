@@ -34,6 +34,15 @@ def test_fit_refuses_to_shuffle_flat_rois_apart_from_their_images():
         assert pooling_model(shape).fit(**arguments, verbose=0).history["loss"][0] > 0
 
 
+def test_fit_does_not_take_the_labels_of_five_truths_for_flat_rois():
+    maps, labels = keras.Input((8, 8, 4)), keras.Input((5,), dtype="int32")
+    rois = keras.layers.Lambda(lambda _: tf.constant(FLAT_ROIS), output_shape=(5,))(labels)
+    model = keras.Model([maps, labels], layers.ROIAlign(1)(keras.layers.Dense(1)(maps), rois))
+    model.compile("sgd", "mse")
+    classes = np.int32([[0, 1, -1, -1, -1], [2, 0, 0, 1, 1], [1, -1, -1, -1, -1], [0, 2, 1, 0, -1]])
+    assert model.fit([MAPS, classes], np.zeros((4, 1, 1, 1)), verbose=0).history["loss"][0] > 0
+
+
 @pytest.mark.parametrize("name", ["negative_mining_thresh", "minimum_negative_samples"])
 def test_an_option_without_effect_is_refused_unless_it_was_stored(name):
     refusal = f"`{name}` is 2, but it has no effect"

@@ -32,4 +32,12 @@ def _are_flat_rois(array: Any, columns: int) -> bool:
     shape = tuple(getattr(array, "shape", ()))
     if len(shape) != 2 or shape[1] != columns or shape[0] < 2:
         return False
-    return bool(np.isin(np.asarray(array)[:, 0], np.arange(-1, shape[0])).all())
+    rows = np.asarray(array)
+    if not np.isin(rows[:, 0], np.arange(-1, shape[0])).all():
+        return False
+    # The labels of five or six truths an image pass the tests above, but seldom look like boxes.
+    boxes = rows[rows[:, 0] >= 0, 1:]
+    is_rotated = columns == 6
+    sides = boxes[:, 2:4] if is_rotated else boxes[:, 2:] - boxes[:, :2]
+    has_angles = not is_rotated or np.issubdtype(rows.dtype, np.floating)
+    return has_angles and len(boxes) > 0 and bool((sides > 0).all(1).mean() > 0.75)
