@@ -252,3 +252,16 @@ def test_packed_vertices_stay_apart(kernels, dimensions):
         _, *unpacked = Kernels("emulated").run("LatticeBuild", positions=positions)
         assert np.array_equal(vertices, unpacked[0])
         assert np.array_equal(neighbours[0, :count], unpacked[1][0, :count])
+
+
+@pytest.mark.parametrize("depth", [3, 32, 70])
+def test_a_packed_head_gives_the_bits_of_one_read_in_place(kernels, depth):
+    call = samples.attention(queries=30, heads=3, depth=depth, points=[9, 11])
+    with using("packed_head"):
+        assert_matches_reference(kernels, call)
+        whole = kernels.forward(call)
+    with using("packed_head", False):
+        first = kernels.forward(
+            call.replace(**{n: call[n][:, :2] for n in ("locations", "weights")})
+        )
+    assert_same_bits(first, whole[:, :2].copy())
