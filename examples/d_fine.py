@@ -108,14 +108,22 @@ def training_step(
     """A step of a new, seeded detector on one random batch. It has run once, and so is traced."""
     rng = np.random.default_rng(0)
     images = rng.random((batch, size, size, 3), np.float32)
-    labels = rng.integers(CLASSES, size=(batch, TRUTHS))
+    labels = rng.integers(CLASSES, size=(batch, TRUTHS), dtype=np.int32)
     truths = {"boxes": boxes(rng, batch, TRUTHS), "labels": labels}
     with using(attention, assignment):
         keras.utils.set_random_seed(0)
         detector = d_fine_nano(size)
-        detector.compile(keras.optimizers.AdamW(1e-4), jit_compile=xla)
-        # keras-hub's own `train_on_batch` cannot take a dict of targets.
-        step = partial(keras.Model.train_on_batch, detector, images, truths)
+        weights, optimizer = detector.trainable_variables, keras.optimizers.AdamW(1e-4)
+        optimizer.build(weights)  # Or else the step would be traced twice, and that is slow.
+
+        @tf.function(jit_compile=xla, autograph=False)
+        def train(images: tf.Tensor, truths: dict[str, tf.Tensor]) -> tf.Tensor:
+            with tf.GradientTape() as tape:
+                loss = detector.compute_loss(images, truths, detector(images, training=True), None)
+            optimizer.apply(tape.gradient(loss, weights), weights)
+            return loss
+
+        step = partial(train, images, truths)
         print(f"The first step's loss is {step():.4f}.", flush=True)
     return step
 
@@ -193,10 +201,11 @@ def main() -> None:
     )
     parser.add_argument("--batch", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--size", type=int, default=320, help="in pixels; default: %(default)s")
+    parser.add_argument("--rounds", type=int, default=2, help="of steps; default: %(default)s")
     parser.add_argument("--xla", action="store_true", help="compile both sides")
     args = parser.parse_args()
-    if args.batch < 1 or args.size < 256 or args.size % 32:
-        parser.error("--batch must be positive, and --size a multiple of 32 from 256")
+    if min(args.batch, args.rounds) < 1 or args.size < 256 or args.size % 32:
+        parser.error("--batch and --rounds must be positive, and --size a multiple of 32 from 256")
 
     times = {
         "Attention and its gradients": compare_attention(args.batch, args.size, args.xla),
@@ -204,7 +213,7 @@ def main() -> None:
     }
     sides = [(HUB_ATTENTION, HUB_ASSIGNMENT), (d_fine_ops.attention, d_fine_ops.assignment)]
     steps = [training_step(*side, args.batch, args.size, args.xla) for side in sides]
-    times["Training step"] = seconds(steps, rounds=2)
+    times["Training step"] = seconds(steps, args.rounds)
 
     print(f"\n{'ms':28}{'keras-hub':>12}{'detops':>12}{'gain':>10}")
     for name, (hubs, ours) in times.items():
