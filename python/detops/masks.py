@@ -39,8 +39,8 @@ def mask_targets(
     This is `roi_align` with each mask as an image of its own, so no mask is copied for a region.
     No gradient flows back.
 
-    A match past the last truth or below -1, or a matched region that is not finite, raises
-    InvalidArgumentError. Under XLA, where nothing can raise, its target is NaN.
+    A match past the last truth or below -1, a matched region that is not finite, or a target above
+    1, raises InvalidArgumentError. Under XLA, where nothing can raise, its target is NaN.
 
     Args:
         masks: `(batch, truths, height, width)`, booleans or numbers from 0 to 1.
@@ -98,6 +98,14 @@ def mask_targets(
         sampling_ratio=arguments.integer("sampling_ratio", sampling_ratio, minimum=0),
     )
     pooled = tf.stop_gradient(tf.reshape(pooled, [batch, num_rois, rows, cols]))
+    highest = tf.reduce_max(pooled, [2, 3])
+    invalid |= refused(
+        highest > 1.01,  # which leaves room for the rounding of a sum
+        lambda image, row: [
+            "mask_targets: `masks` must be from 0 to 1, but the mask of row ", row, " of image ",
+            image, " reaches ", highest[image, row], ". If it is from 0 to 255, pass masks > 127.",
+        ],
+    )  # fmt: skip
     return tf.where(invalid[..., None, None], tf.constant(math.nan, pooled.dtype), pooled)
 
 
@@ -112,7 +120,7 @@ def paste_masks(masks: TensorLike, boxes: TensorLike, image_size: TensorLike) ->
     Args:
         masks: `(batch, num_boxes, rows, cols)` probabilities, not logits.
         boxes: `(batch, num_boxes, 4)`, each `(x1, y1, x2, y2)`. They may reach past the image.
-        image_size: `(height, width)` of the result. It may be `tf.shape(images)[1:3]`.
+        image_size: Int or `(height, width)` of the result. It may be `tf.shape(images)[1:3]`.
 
     Returns:
         `(batch, num_boxes, height, width)`, with gradients to `masks`. It is float32, or float64
@@ -164,7 +172,9 @@ def _numbers(masks: TensorLike) -> tf.Tensor:
 def _image_size(value: TensorLike) -> list[TensorLike]:
     """Returns the height and the width, as ints if they are known."""
     size = arguments.indices("image_size", value)
-    check_shapes(image_size=(size, "2"))
+    check_shapes(image_size=(size, "[2]"))
+    if size.shape.rank == 0:
+        size = tf.stack([size, size])
     known = tf.get_static_value(size)
     if known is None:
         return list(tf.unstack(size, 2))

@@ -162,3 +162,7 @@ def test_our_format_is_the_one_that_keras_calls_xyxy():
         detops.anchors((1, 1), 16, [(4, 8)]), source="xyxy", target="center_xywh"
     )
     assert_close(centred, [[8, 8, 8, 4]], 0)
+
+
+def test_generalized_iou_takes_a_flipped_box_for_an_empty_one():
+    assert_close(detops.generalized_box_iou([[4, 4, 0, 0]], [[0, 0, 1, 1]]), [[-15 / 16]], 1e-6)

@@ -122,3 +122,13 @@ def test_shapes_are_static_for_an_unknown_batch():
     specs = map(tf.TensorSpec, ([None] * 4, [None, 6, 4], [None, 6]))
     shapes = tf.function(both).get_concrete_function(*specs).output_shapes
     assert [shape.as_list() for shape in shapes] == [[None, 6, 28, 28], [None, 6, 24, 30]]
+
+
+def test_masks_from_0_to_255_are_refused():
+    masks = np.full((1, 1, 4, 4), 255, np.uint8)
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"`masks`.*reaches 255"):
+        detops.mask_targets(masks, [[[0, 0, 4, 4]]], [[0]], 2)
+
+
+def test_one_image_size_serves_both_axes():
+    assert detops.paste_masks(tf.ones((1, 1, 2, 2)), [[[0, 0, 2, 2]]], 5).shape == (1, 1, 5, 5)

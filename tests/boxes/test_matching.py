@@ -166,3 +166,18 @@ def test_no_gradient_flows_through_matching():
         costs = detops.detr_matching_cost(boxes, logits, *truth).costs
         outputs = [costs, detops.match_boxes(boxes, *truth).boxes]
     assert tape.gradient(outputs, [boxes, logits]) == [None, None]
+
+
+def test_a_forbidden_pair_leaves_the_padding_column_finite():
+    boxes, logits = [[[0, 0, 1, 1]] * 2], [[[-np.inf, 0], [0, 0]]]
+    costs = detops.detr_matching_cost(boxes, logits, boxes, [[-1, 0]], class_cost="focal")
+    assert detops.linear_assignment(*costs).numpy().tolist() == [[0, 1]]
+    with pytest.raises(TypeError, match=r"\*costs"):
+        detops.linear_assignment(costs)
+
+
+def test_a_mixed_precision_layer_may_predict_the_boxes():
+    predicted, logits = tf.constant([[[0, 0, 1, 1]]], tf.bfloat16), tf.zeros((1, 1, 2), tf.bfloat16)
+    layer = detops.layers.DETRMatchingCost(dtype="mixed_bfloat16")
+    costs, _ = layer(predicted, logits, tf.constant([[[0.0, 0, 1, 1]]]), tf.constant([[0]]))
+    assert costs.numpy().tolist() == [[[-2.5]]]

@@ -175,3 +175,8 @@ def test_filter_takes_any_number_of_middle_axes(middle):
     folded = {name: array.reshape(2, *middle, -1) for name, array in call.tensors.items()}
     got = GRAPH.forward(call.replace(**folded))
     assert_same_bits(got, EAGER.forward(call).reshape(2, *middle, -1))
+
+
+def test_integer_costs_are_not_rounded():
+    costs = np.int32([[[1, 0], [0, 1]]]) + 2**24
+    assert detops.linear_assignment(costs).numpy().tolist() == [[1, 0]]

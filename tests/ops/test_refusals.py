@@ -131,3 +131,9 @@ def test_nms_refuses_a_label_that_int32_cannot_hold(mode, label):
     labels = np.where(call["labels"] == 1, np.array(label), call["labels"])
     with pytest.raises((tf.errors.InvalidArgumentError, ValueError), match="`labels`"):
         mode.forward(call.replace(labels=labels))
+
+
+def test_a_pyramid_that_starts_with_its_coarsest_map_is_refused():
+    maps = [tf.zeros((1, side, side, 1)) for side in (8, 16)]
+    with pytest.raises(ValueError, match=r"finest map first.*\(8, 8\), \(16, 16\)"):
+        detops.multilevel_roi_align(maps, [[0, 0, 0, 9, 9]], 2, spatial_scales=[1 / 4, 1 / 8])

@@ -155,7 +155,10 @@ def _predictions(
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Returns the anchors, the deltas and `(batch, num_anchors, num_classes)` probabilities."""
     has_background = choice("activation", activation, ACTIVATIONS) == "softmax"
-    is_per_class = tensor("deltas", deltas).shape.rank == 4
+    rank = tensor("deltas", deltas).shape.rank
+    if rank is None:
+        raise ArgumentValueError("`deltas` must have a known rank, 3 or 4, but it has none.")
+    is_per_class = rank == 4
     deltas, logits, anchors = real_tensors(
         deltas=(deltas, f"batch, num_anchors, {'num_classes, ' if is_per_class else ''}4"),
         logits=(logits, f"batch, num_anchors, {'1 + ' if has_background else ''}num_classes"),

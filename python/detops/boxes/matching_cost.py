@@ -92,7 +92,7 @@ def detr_matching_cost(
     choice("box_format", box_format, BOX_FORMATS)
     if choice("class_cost", class_cost, CLASS_COSTS) == "softmax":
         refuse_unused('unless `class_cost` is "focal"', alpha=(alpha, 0.25), gamma=(gamma, 2.0))
-    refuse_autocast(predicted=predicted, boxes=boxes)
+    refuse_autocast(boxes=boxes)
     boxes, labels = padded_truths(boxes, labels)
     predicted, logits, boxes = map(
         tf.stop_gradient,
@@ -164,7 +164,8 @@ def _l1_distances(predicted: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
 
 def _with_padding(costs: tf.Tensor, real: tf.Tensor) -> MatchingCosts:
     """A constant column that is dearer than the rest takes only queries that no truth wants."""
-    dearest = tf.reduce_max(tf.where(real[:, None], tf.abs(costs), 0), [1, 2], keepdims=True)
+    finite = tf.where(real[:, None] & tf.math.is_finite(costs), tf.abs(costs), 0)
+    dearest = tf.reduce_max(finite, [1, 2], keepdims=True)
     ends = tf.where(real, tf.range(tf.shape(real)[1]) + 1, 0)
     counts = tf.maximum(tf.reduce_max(ends, 1), 0)
     return MatchingCosts(tf.where(real[:, None], costs, 2 * dearest + 1), counts)

@@ -35,9 +35,10 @@ def generalized_box_iou(boxes1: TensorLike, boxes2: TensorLike) -> tf.Tensor:
 
     That is the IoU, less the share of the enclosing box that neither covers. It lies from -1 to 1,
     and still tells near from far among boxes that do not meet. A share of no area counts as 0.
+    A side whose second corner lies before its first has length 0, at the first.
 
     Args:
-        boxes1: `(..., n, 4)`, each `(x1, y1, x2, y2)` with `x1 <= x2` and `y1 <= y2`.
+        boxes1: `(..., n, 4)`, each `(x1, y1, x2, y2)`.
         boxes2: `(..., m, 4)`. The leading axes broadcast against those of `boxes1`.
 
     Returns:
@@ -50,7 +51,7 @@ def generalized_box_iou(boxes1: TensorLike, boxes2: TensorLike) -> tf.Tensor:
     """
     refuse_autocast(boxes1=boxes1, boxes2=boxes2)
     boxes1, boxes2 = real_tensors(boxes1=(boxes1, "..., n, 4"), boxes2=(boxes2, "..., m, 4"))
-    first, second = boxes1[..., :, None, :], boxes2[..., None, :, :]
+    first, second = _unflipped(boxes1)[..., :, None, :], _unflipped(boxes2)[..., None, :, :]
 
     def span(axis: int) -> tf.Tensor:
         near = tf.minimum(first[..., axis], second[..., axis])
@@ -59,6 +60,11 @@ def generalized_box_iou(boxes1: TensorLike, boxes2: TensorLike) -> tf.Tensor:
     intersection, union = intersection_and_union(first, second)
     enclosing = span(0) * span(1)
     return ratio(intersection, union) - ratio(enclosing - union, enclosing)
+
+
+def _unflipped(boxes: tf.Tensor) -> tf.Tensor:
+    near, far = boxes[..., :2], boxes[..., 2:]
+    return tf.concat([near, tf.where(far < near, near, far)], -1)
 
 
 def paired_iou(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

@@ -14,6 +14,7 @@ from detops.arguments import (
     op_function,
     real_tensors,
     refuse_autocast,
+    with_rank,
 )
 from detops.boxes.coding import decode_boxes
 from detops.boxes.selection import best_candidates, clip_boxes, is_usable, take
@@ -88,6 +89,8 @@ def generate_proposals(
     boxes = clip_boxes(decode_boxes(anchors, deltas, variances=variances), image_size)
     boxes, scores = tf.stop_gradient(boxes), tf.stop_gradient(scores)
 
+    scores = with_rank("scores", scores, 2, "(batch, num_anchors)")
+    boxes = with_rank("deltas", boxes, 3, "(batch, num_anchors, 4)")
     usable = is_usable(boxes, number_in("min_size", min_size, 0))
     if anchors_per_level is None:
         scores, candidates = best_candidates(scores, usable, max_candidates)

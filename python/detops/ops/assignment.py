@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from detops import arguments
 from detops._library import raw_op
-from detops.arguments import TensorLike, op_function
+from detops.arguments import ArgumentTypeError, TensorLike, op_function
 
 
 @op_function
@@ -31,7 +31,11 @@ def linear_assignment(costs: TensorLike, counts: TensorLike | None = None) -> tf
     >>> linear_assignment(costs, counts=[2]).numpy().tolist()
     [[1, -1, 0]]
     """
-    costs = arguments.coordinates("costs", costs)
+    if hasattr(costs, "counts"):
+        raise ArgumentTypeError("`costs` holds the counts too. Pass its two fields, as `*costs`.")
+    costs = arguments.tensor("costs", costs)
+    # Float32 would round integers past 2^24.
+    costs = arguments.coordinates("costs", costs, tf.float64 if costs.dtype.is_integer else None)
     costs = arguments.with_rank("costs", costs, 3, "(batch, rows, columns)")
     if counts is None:
         batch, _, columns = arguments.sizes(costs)

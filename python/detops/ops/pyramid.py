@@ -79,6 +79,7 @@ def multilevel_roi_align(
         )
     rois = arguments.regions(rois, maps[0])
     maps = [layout.channels_last(level, data_format) for level in maps]
+    _refuse_growing(maps)
     maps += [arguments.absent(4, maps[0].dtype)] * (len(LEVELS) - len(maps))
     return pool_regions(
         "MultilevelRoiAlign",
@@ -113,6 +114,15 @@ def _checked_maps(features: Sequence[TensorLike], data_format: str) -> list[tf.T
         types = [level.dtype.name for level in maps]
         raise ArgumentTypeError(f"`features` must all have one type, but they have {types}.")
     return maps
+
+
+def _refuse_growing(maps: list[tf.Tensor]) -> None:
+    grids = [tuple(level.shape[1:3]) for level in maps]
+    cells = [rows * cols for rows, cols in grids if rows and cols]
+    if cells != sorted(cells, reverse=True):
+        raise ArgumentValueError(
+            f"`features` must list the finest map first, but their sizes are {grids}."
+        )
 
 
 def pyramid_scales(spatial_scales: Sequence[float]) -> tuple[float, ...]:
