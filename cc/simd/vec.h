@@ -91,6 +91,16 @@ DETOPS_INLINE Vec<LaneOf<T>> Load(const T* source) {
   }
 }
 
+template <typename T>
+DETOPS_INLINE Vec<double> LoadAsDoubles(const T* source) {
+#ifdef DETOPS_AVX2  // GCC would convert each half apart.
+  if constexpr (std::is_same_v<T, float>) return _mm256_cvtps_pd(_mm_loadu_ps(source));
+#endif
+  typename VectorOf<T, kLanes<double> * sizeof(T)>::Type given;
+  std::memcpy(&given, source, sizeof given);
+  return __builtin_convertvector(given, Vec<double>);
+}
+
 // The lanes as they lie in memory.
 template <typename T>
 DETOPS_INLINE auto Narrowed(Vec<LaneOf<T>> value) {

@@ -15,8 +15,8 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
+// By default it is one that overlaps nothing.
 struct RotatedBox {
-  // A box that overlaps nothing.
   Box<float> hull = {NAN, NAN, NAN, NAN};  // the upright box around it
   double cx = 0, cy = 0, half_width = 0, half_height = 0, cos = 1, sin = 0;
 

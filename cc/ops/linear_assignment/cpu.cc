@@ -5,17 +5,19 @@
 #include "cc/ops/linear_assignment/op.h"
 
 #include "cc/ops/linear_assignment/problem.h"
-#include "cc/simd/vec.h"
+#include "cc/simd/rows.h"
+#include "cc/simd/transpose.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
 namespace {
 
+template <typename T>
 class Solver {
  public:
   Solver(int64_t sources, int64_t targets)
-      : stride_(RoundUp(targets, kLanes<double>)),
-        costs_(sources * stride_),
+      : stride_(RoundUp(targets, kLanes<T>)),
+        costs_(RoundUp(sources, kLanes<T>) * stride_),
         source_duals_(sources),
         target_duals_(stride_),
         distances_(stride_),
@@ -27,19 +29,26 @@ class Solver {
   }
 
   // Returns whether all are costs.
-  template <typename T>
   bool CopyCosts(const AssignmentProblem<T> problem) {
-    constexpr int kStep = kLanes<double>;
-    Vec<int64_t> valid = Broadcast<int64_t>(-1);
-    // A vector of targets at a time, whose rows stay in the cache if the copy transposes them.
-    for (int64_t first = 0; first < stride_; first += kStep) {
-      for (int64_t source = 0; source < problem.sources; ++source) {
-        Vec<double> costs{};
-        for (int n = 0; n < kStep; ++n)
-          costs[n] = problem.Cost(source, Min(first + n, problem.targets - 1));
-        valid &= IsCost(costs);
-        Store(&costs_[source * stride_ + first],
-              KeepFirst<double>(costs, problem.targets - first, INFINITY));
+    constexpr int kSide = kLanes<T>;
+    const Reader<T> given(problem.costs, problem.rows * problem.row_size);
+    const int64_t columns = problem.columns();
+    auto valid = IsCost(Vec<T>{});
+    for (int64_t row = 0; row < problem.rows; row += kSide) {
+      for (int64_t column = 0; column < columns; column += kSide) {
+        Square<T> square;
+#pragma GCC unroll 16
+        for (int n = 0; n < kSide; ++n) {
+          const int64_t at = (row + n) * problem.row_size + column;
+          given.Prefetch(at + 2 * kSide * problem.row_size);
+          square[n] = KeepFirst<T>(given.Vector(at), row + n < problem.rows ? columns - column : 0,
+                                   INFINITY);
+          valid &= IsCost(square[n]);
+        }
+        if (problem.rows_are_targets) Transpose<T>(square);
+        T* first =
+            &costs_[problem.rows_are_targets ? column * stride_ + row : row * stride_ + column];
+        for (int n = 0; n < kSide; ++n) Store(first + n * stride_, square[n]);
       }
     }
     return !Any(~valid);
@@ -47,14 +56,16 @@ class Solver {
 
   // Returns false if the source cannot be matched at a finite cost.
   bool Match(int64_t start) {
-    std::fill(distances_.begin(), distances_.end(), INFINITY);
     visited_.clear();
     double distance = 0;
     for (int64_t source = start;;) {
-      distance = Relax(source, distance);
+      distance = source == start ? Start(source) : Relax(source, distance);
       if (!IsFinite(distance)) return false;
       const int32_t target = TargetAt(distance);
       source = source_of_[target];
+      // Most searches end at their first target, and need to know only how that was reached.
+      if (visited_.empty() && source < 0) previous_[target] = start;
+      if (visited_.empty() && source >= 0) std::fill(previous_.begin(), previous_.end(), start);
       if (source < 0) {
         MoveDuals(start, distance);
         Augment(target, previous_.data(), source_of_.data(), target_of_.data());
@@ -75,16 +86,31 @@ class Solver {
     double distance, dual;
   };
 
+  // The first step of a search, whose source's dual is still 0. Returns the least distance.
+  double Start(int64_t source) {
+    const T* costs = &costs_[source * stride_];
+    const double* duals = target_duals_.data();
+    double* distances = distances_.data();
+    Vec<double> least = Broadcast<double>(INFINITY);
+    for (int64_t n = 0, end = stride_; n < end; n += kLanes<double>) {
+      const Vec<double> path = LoadAsDoubles(costs + n) - Load(duals + n);
+      Store(distances + n, path);
+      least = Min(path, least);
+    }
+    return AcrossLanes(least, Smaller())[0];
+  }
+
   // Shortens the paths that can go through `source`, and returns the least distance of a target.
   double Relax(int64_t source, double distance) {
-    const double *costs = &costs_[source * stride_], *duals = target_duals_.data();
-    const double source_dual = source_duals_[source];
+    const T* costs = &costs_[source * stride_];
+    const double *duals = target_duals_.data(), source_dual = source_duals_[source];
     double* distances = distances_.data();
     int64_t* previous = previous_.data();
     Vec<double> least = Broadcast<double>(INFINITY);
     for (int64_t n = 0, end = stride_; n < end; n += kLanes<double>) {
       const Vec<double> known = Load(distances + n);
-      const Vec<double> path = Extended(distance, Load(costs + n), source_dual, Load(duals + n));
+      const Vec<double> path =
+          Extended(distance, LoadAsDoubles(costs + n), source_dual, Load(duals + n));
       Store(previous + n, path < known ? Broadcast(source) : Load(previous + n));
       Store(distances + n, Min(path, known));
       least = Min(Min(path, known), least);
@@ -110,7 +136,7 @@ class Solver {
   }
 
   const int64_t stride_;  // The targets, padded with some of infinite cost.
-  const Buffer<double> costs_;
+  const Buffer<T> costs_;
   std::vector<double> source_duals_, target_duals_, distances_, tie_breaks_;
   std::vector<int64_t> previous_;
   std::vector<int32_t> source_of_, target_of_;  // -1 while free
@@ -120,7 +146,7 @@ class Solver {
 template <typename T>
 void Solve(const AssignmentProblem<T>& problem) {
   std::fill_n(problem.matches, problem.rows, -1);
-  Solver solver(problem.sources, problem.targets);
+  Solver<T> solver(problem.sources, problem.targets);
   if (!solver.CopyCosts(problem)) return;
   for (int64_t source = 0; source < problem.sources; ++source) {
     if (!solver.Match(source)) return;

@@ -33,6 +33,7 @@ DETOPS_DEVICE bool MatchSource(const Block& block, const AssignmentProblem<T>& p
   double distance = 0;
   while (source >= 0) {
     const Ranked<double> nearest = block.Min(problem.targets, [&](int64_t n) -> Ranked<double> {
+      // A target's own thread marks it, which saves a barrier in each step.
       const bool is_first_step = target < 0;
       if (is_first_step || n == target) search.visited[n] = !is_first_step;
       if (search.visited[n]) return {};
@@ -63,7 +64,7 @@ DETOPS_DEVICE bool MatchSource(const Block& block, const AssignmentProblem<T>& p
 template <typename T>
 DETOPS_DEVICE void SolveImage(const Block& block, const AssignmentProblem<T>& problem,
                               const PathSearch& search) {
-  const int64_t count = problem.rows_are_targets ? problem.sources : problem.targets;
+  const int64_t count = problem.columns();
   const auto is_bad = [&](int64_t n) {
     return !IsCost(problem.costs[n / count * problem.row_size + n % count]);
   };

@@ -6,8 +6,7 @@
 // one source after another:
 //
 //   1. Dijkstra's search by reduced cost finds the nearest free target. From a target that is
-//   taken,
-//      the search goes on at no cost to the source that has it.
+//      taken, the search goes on at no cost to the source that has it.
 //   2. The duals of all that it visited move, so that the path's pairs have a reduced cost of 0.
 //   3. Each source on the path takes the target after it.
 //
@@ -32,12 +31,12 @@ struct AssignmentProblem {
         matches(args.matches.data + image * rows),
         rows_are_targets(count <= rows),
         sources(rows_are_targets ? count : rows),
-        targets(rows_are_targets ? rows : count),
-        source_step(rows_are_targets ? 1 : row_size),
-        target_step(rows_are_targets ? row_size : 1) {}
+        targets(rows_are_targets ? rows : count) {}
+
+  DETOPS_INLINE int64_t columns() const { return rows_are_targets ? sources : targets; }
 
   DETOPS_INLINE double Cost(int64_t source, int64_t target) const {
-    return costs[source * source_step + target * target_step];
+    return costs[rows_are_targets ? target * row_size + source : source * row_size + target];
   }
 
   DETOPS_INLINE void WriteMatch(int64_t source, int64_t target) const {
@@ -49,13 +48,13 @@ struct AssignmentProblem {
   const T* costs;
   int32_t* matches;
   bool rows_are_targets;
-  int64_t sources, targets, source_step, target_step;
+  int64_t sources, targets;
 };
 
-// NaN and -inf are not.
+// False for NaN and -inf, which leave an image without matches.
 template <typename V>
 DETOPS_INLINE auto IsCost(V cost) {
-  return cost > -double{INFINITY};
+  return cost > -INFINITY;
 }
 
 // The length of a path that has reached a source at `distance` and goes on to a target.

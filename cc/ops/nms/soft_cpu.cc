@@ -22,6 +22,14 @@ namespace detops {
 inline namespace DETOPS_BACKEND {
 namespace {
 
+// Iou() with fewer checks, which boxes with their corners in order do not need. Max() makes 0 of
+// the negative quotient of boxes that are apart, and of NaN.
+DETOPS_INLINE Vec<float> OrderedIou(const Boxes& a, const Boxes& b) {
+  const Vec<float> width = Max(Min(a.x2, b.x2) - Max(a.x1, b.x1), Vec<float>{});
+  const Vec<float> shared = width * (Min(a.y2, b.y2) - Max(a.y1, b.y1));
+  return Max(shared / (a.area() + b.area() - shared), Vec<float>{});
+}
+
 template <typename T>
 class DecayingScores {
  public:
@@ -107,7 +115,7 @@ class DecayingScores {
     for (size_t k = std::exchange(group.applied, kept_.size()); k < kept_.size(); ++k) {
       const Boxes kept = Repeated(kept_[k].box);
       for (int v = 0; v < kVectors; ++v) {
-        const Vec<float> iou = Iou(group.boxes[v], kept);
+        const Vec<float> iou = OrderedIou(group.boxes[v], kept);
         penalties[v] += Where(group.labels[v] == kept_[k].label, iou * iou);
       }
     }

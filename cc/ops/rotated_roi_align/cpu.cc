@@ -23,37 +23,45 @@ template <typename R>
 class BinTerms {
  public:
   struct Term {
-    int32_t y, x;
+    int32_t cell;  // y * width + x
     R weight;
   };
 
   DETOPS_INLINE Span<Term> Find(const RotatedGeometry& geometry, const RotatedRoi& roi, int64_t row,
                                 int64_t col) {
     const size_t most = 4 * roi.height.samples * roi.width.samples;
-    if (terms_.size() <= most) terms_.resize(most + 1);
-    Term* const terms = terms_.data();
-    int32_t count = 0;
+    if (terms_.size() < most) terms_.resize(most);
+    Term* end = terms_.data();
+    const auto width = static_cast<int32_t>(geometry.width);
+    uint64_t used = 0;
     geometry.ForEachSample<R>(
         roi, row, col, [&](const Footprint<TapPair<R>>& sample) DETOPS_INLINED {
-          for (const Tap<R> y : sample.ys) {
-            for (const Tap<R> x : sample.xs) {
-              int32_t& last = last_terms_[y.cell % kWindow][x.cell % kWindow];
-              terms[count] = {y.cell, x.cell, 0};
-              const int32_t known = Min(last, count);
-              last = (terms[known].y == y.cell) & (terms[known].x == x.cell) ? known : count;
-              terms[last].weight += y.weight * x.weight;
-              count += last == count;
+          const auto add = [&](Tap<R> y, Tap<R> x) DETOPS_INLINED {
+            const uint32_t slot = (y.cell & (kSide - 1)) * kSide + (x.cell & (kSide - 1));
+            const int32_t cell = y.cell * width + x.cell;
+            Term& term = window_[slot];
+            if ((term.cell != cell) & (term.weight != 0)) *end++ = std::exchange(term, {});
+            term = {cell, term.weight + y.weight * x.weight};
+            used |= uint64_t{1} << slot;
+          };
+          const auto& [ys, xs] = sample;
+          if (ys.cells().size() + xs.cells().size() == 4) {
+            add(ys.low, xs.low), add(ys.low, xs.high), add(ys.high, xs.low), add(ys.high, xs.high);
+          } else {
+            for (const Tap<R> y : ys) {
+              for (const Tap<R> x : xs) add(y, x);
             }
           }
         });
-    return {terms, terms + count};
+    for (; used != 0; used &= used - 1) *end++ = std::exchange(window_[__builtin_ctzll(used)], {});
+    return {terms_.data(), end};
   }
 
  private:
-  // A hash table of where a cell's term may be. A stale entry only leaves two terms unmerged, and
-  // which those are depends on this bin alone.
-  static constexpr uint32_t kWindow = 8;
-  int32_t last_terms_[kWindow][kWindow] = {};
+  // The terms that are still being summed, by their row and column modulo kSide. Only in a bin
+  // wider than that can a cell find its slot taken, and it then sends the other to the list.
+  static constexpr int kSide = 8;
+  Term window_[kSide * kSide] = {};
   std::vector<Term> terms_;
 };
 
@@ -93,8 +101,8 @@ void PoolRois(const RotatedGeometry& geometry, const RotatedRoiAlign::Args<T>& a
         const auto terms = bin.Find(geometry, roi, row, col);
         ForEachChannelBlock<T>({0, geometry.channels}, [&](auto block) DETOPS_INLINED {
           VecArray<R, block.kVectors> sum{};
-          for (const auto [y, x, weight] : terms) {
-            const auto cell = map.Read(plane.At(y, x), block);
+          for (const auto [place, weight] : terms) {
+            const auto cell = map.Read(plane.At(0, place), block);
             for (int v = 0; v < block.kVectors; ++v)
               sum[v] = MulAdd(Broadcast(weight), cell[v], sum[v]);
           }
@@ -141,9 +149,10 @@ void AddRois(const RotatedGeometry& geometry, const std::vector<int64_t>& rois,
         const auto terms = bin.Find(geometry, roi, row, col);
         ForEachChannelBlock<T>(slice.channels, [&](auto block) DETOPS_INLINED {
           const auto grad = grads.Read(source, block);
-          for (const auto [y, x, weight] : terms) {
-            if (!slice.Holds(y)) continue;
-            R* sum = slice.At(y, x, block.first);
+          for (const auto [cell, weight] : terms) {
+            if (cell < slice.rows.begin * slice.width || cell >= slice.rows.end * slice.width)
+              continue;
+            R* sum = slice.At(0, cell, block.first);
             for (int v = 0; v < block.kVectors; ++v, sum += kLanes<R>) {
               Store(sum, MulAdd(Broadcast(weight), grad[v], Load(sum)));
             }
