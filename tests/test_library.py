@@ -93,6 +93,7 @@ def test_a_nightly_tensorflow_gets_a_warning(monkeypatch, tmp_path):
         load_afresh()
 
 
+@pytest.mark.sweep
 def test_layers_and_models_name_the_backend_that_they_need():
     pytest.importorskip("jax")
     script = """

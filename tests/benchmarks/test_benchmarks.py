@@ -325,6 +325,7 @@ def test_times_keep_three_digits(time, text):
     assert format_time(time) == text
 
 
+@pytest.mark.sweep
 def test_cpu_benchmark_runs_from_the_command_line(tmp_path):
     report = tmp_path / "report.json"
     options = ["--only", "target_assign", "--contenders", "detops", "tensorflow", "--rounds", "1"]

@@ -4,7 +4,7 @@ import numpy as np
 
 from detops_cli.__main__ import main
 from tests.data.writers import encoded, write
-from tests.support.processes import run_command
+from tests.support.processes import QUICK_START, run_command
 
 CUT_AFTER_THE_FIRST_EPOCH = """
 import os, sys
@@ -30,7 +30,9 @@ def test_the_run_ends_with_one_line_and_resumes(fixed, tmp_path, capsys, monkeyp
     train = ["train", str(data), "--model", "ssd", "--out", str(tmp_path / "run"), "--epochs", "2"]
     train += ["--weights", str(fixed)]
 
-    failed = run_command("-c", CUT_AFTER_THE_FIRST_EPOCH, data / "3.png", *train, seconds=200)
+    failed = run_command(
+        "-c", QUICK_START + CUT_AFTER_THE_FIRST_EPOCH, data / "3.png", *train, seconds=200
+    )
     assert failed.returncode == 2
     *_, epoch, last = failed.stderr.splitlines()
     assert epoch.startswith("epoch 1/2")

@@ -6,7 +6,7 @@ import sys
 
 from tests.kernels.driver import needs_emulated
 from tests.mock_gpu.building import build, needs_tensorflow_cpu
-from tests.support.processes import CHECKOUT
+from tests.support.processes import CHECKOUT, QUICK_START
 
 # Those whose outcome depends on the device.
 TESTS = [
@@ -34,7 +34,13 @@ def test_ops_layers_and_detectors_on_the_mock_gpu(tmp_path, pytestconfig):
     selection = ["-k", "not compile and not forced"]
     selection += ["--sweep", *ALL_TESTS] if pytestconfig.getoption("sweep") else TESTS
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", *options, *selection],
+        [
+            sys.executable,
+            "-c",
+            f"{QUICK_START}import pytest; sys.exit(pytest.main())",
+            *options,
+            *selection,
+        ],
         cwd=CHECKOUT,
         env=os.environ | {"MOCK_GPU_LIBRARY": str(build(tmp_path, with_kernels=True))},
         capture_output=True,

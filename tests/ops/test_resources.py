@@ -8,8 +8,9 @@ import pytest
 from tests.support.processes import run_python
 
 
-def test_compiled_ops_finish_with_one_thread_after_tensorflow_has_started():
-    script = """
+def test_compiled_ops_finish_with_one_thread_after_tensorflow_has_started(pytestconfig):
+    # All ops share one thread pool, so a few of them stand for the rest.
+    script = f"""
         import tensorflow as tf
         tf.config.threading.set_intra_op_parallelism_threads(1)
         tf.config.threading.set_inter_op_parallelism_threads(1)
@@ -19,7 +20,7 @@ def test_compiled_ops_finish_with_one_thread_after_tensorflow_has_started():
         from tests.cases import samples
         from tests.cases.calls import assert_results_close, evaluate
         from tests.ops.modes import COMPILED, EAGER
-        for call in samples.CROWDED.values():
+        for call in list(samples.CROWDED.values())[::{1 if pytestconfig.getoption("sweep") else 5}]:
             assert_results_close(evaluate(COMPILED, call), evaluate(EAGER, call), 1e-4)
         print("finished")
     """

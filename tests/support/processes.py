@@ -7,8 +7,14 @@ import textwrap
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-# Collecting garbage is a fifth of the time that importing TensorFlow takes.
-COLLECT_SELDOM = "import gc; gc.set_threshold(100_000)\n"
+# Importing TensorFlow spends a fifth of its time collecting garbage, and a third on two optional
+# libraries that only other tests need.
+QUICK_START = """\
+import gc, os, sys
+gc.set_threshold(100_000)
+if os.getenv("KERAS_BACKEND") != "jax":
+    sys.modules["jax"] = sys.modules["scipy.signal"] = None
+"""
 
 
 def run_command(*arguments, seconds=900, **environment):
@@ -25,6 +31,6 @@ def run_command(*arguments, seconds=900, **environment):
 
 def run_python(script, **environment):
     """Returns the last line that `script` prints. The script can import `tests`."""
-    done = run_command("-c", COLLECT_SELDOM + textwrap.dedent(script), **environment)
+    done = run_command("-c", QUICK_START + textwrap.dedent(script), **environment)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
     return done.stdout.splitlines()[-1]
