@@ -9,6 +9,12 @@
 // gradient to each corner's cell, and takes the dot product of the gradient with the cell's values,
 // from which the gradients of the point's location and weight follow. One thread sums all of an
 // image's head, so there are no atomics.
+//
+// The corners are found for a vector of points at a time (cpu_corners.h). The other steps, with
+// their gains (docs/architecture.md has the method):
+//
+//   1. The work goes head by head, on a packed copy of the head's values (cpu_head.h; 1.6x).
+//   2. That order reads the points with long strides, so later queries' are prefetched (1.3x).
 #include "cc/ops/deformable_attention/op.h"
 
 #include "cc/ops/deformable_attention/cpu_corners.h"

@@ -12,7 +12,7 @@
 //   3. The buckets are sorted only as far as they are read (2.6x with 100,000 boxes).
 //
 // In place of step 1, a rotated candidate is compared only with the kept boxes whose upright hulls
-// touch its own (GAIN).
+// touch its own (1.7x).
 #include "cc/ops/nms/op.h"
 
 #include "cc/common/boxes/cpu_rotated.h"

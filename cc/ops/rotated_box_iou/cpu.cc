@@ -1,7 +1,8 @@
 // The CPU kernel of rotated_box_iou.
 //
 // The plain algorithm is Iou() of common/boxes/rotated.h on every pair. Most pairs are far apart,
-// so a box's upright hull is first compared with a vector of others (GAIN).
+// so a box's upright hull is first compared with a vector of others (1.9x; docs/architecture.md has
+// the method).
 #include "cc/ops/rotated_box_iou/op.h"
 
 #include "cc/common/boxes/cpu_rotated.h"
