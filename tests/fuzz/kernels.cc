@@ -14,11 +14,6 @@ namespace {
 
 constexpr double kMostElements = 1 << 14;
 
-size_t SizeOf(DType type) {
-  constexpr size_t kSizes[] = {2, 2, 4, 8, 4, 8};
-  return kSizes[static_cast<int>(type)];
-}
-
 double Elements(const Shape& shape) {
   double count = 1;
   for (int64_t size : shape) count *= static_cast<double>(size);

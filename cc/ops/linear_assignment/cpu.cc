@@ -39,7 +39,7 @@ class Solver {
         Square<T> square;
 #pragma GCC unroll 16
         for (int n = 0; n < kSide; ++n) {
-          const int64_t at = (row + n) * problem.row_size + column;
+          const int64_t at = Min(row + n, problem.rows - 1) * problem.row_size + column;
           given.Prefetch(at + 2 * kSide * problem.row_size);
           square[n] = KeepFirst<T>(given.Vector(at), row + n < problem.rows ? columns - column : 0,
                                    INFINITY);
