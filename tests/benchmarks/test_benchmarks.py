@@ -56,8 +56,9 @@ SMALL_INPUTS = {
     ("name", "mode"),
     [(name, Mode()) for name in SMALL_INPUTS]
     + [(name, Mode(xla=True)) for name in ("multibox_target", "target_assign")]
-    + [pytest.param("deformable_attention_grad", Mode(xla=True), marks=pytest.mark.sweep)],
+    + [("deformable_attention_grad", Mode(xla=True))],
 )
+@pytest.mark.sweep
 def test_stock_tensorflow_agrees_with_detops(name, mode):
     task, data = TASKS[name], SMALL_INPUTS[name]()
     stock = getattr(stock_tf, task.op)(data, mode).results()

@@ -24,6 +24,7 @@ def test_scores_of_a_square_that_is_two_pixels_off(example):
     assert example.scores(np.roll(truth, 2, axis=1), truth) == [(80 / 120, 32 / 96)]
 
 
+@pytest.mark.sweep
 def test_prints_a_table_in_which_the_crf_helps(example, tmp_path, monkeypatch, capsys):
     photo = np.full((64, 96, 3), 40, np.uint8)
     photo[11:53, 21:75] = 220, 90, 30

@@ -55,7 +55,8 @@ def test_the_gradient_to_positions_is_computed_only_if_asked_for(make, asked, wr
     assert called == {"LatticeFilter"} | (FOR_POSITIONS if asked else set())
 
 
-@pytest.mark.parametrize("compatibility", [True, pytest.param(False, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("compatibility", [True, False])
+@pytest.mark.sweep
 def test_training_memory_is_at_most_linear_in_iterations_pixels_and_labels(compatibility):
     script = """
         import os, detops, numpy as np, tensorflow as tf
