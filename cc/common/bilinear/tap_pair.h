@@ -44,5 +44,16 @@ struct TapPair {
   int first, last;
 };
 
+template <typename R>
+DETOPS_INLINE bool HasFourCells(const Footprint<TapPair<R>>& sample) {
+  return sample.ys.cells().size() + sample.xs.cells().size() == 4;
+}
+
+// The same taps, in lists whose length the compiler knows.
+template <typename R>
+DETOPS_INLINE Footprint<std::array<Tap<R>, 2>> Unrolled(const Footprint<TapPair<R>>& sample) {
+  return {{sample.ys.low, sample.ys.high}, {sample.xs.low, sample.xs.high}};
+}
+
 }  // namespace DETOPS_BACKEND
 }  // namespace detops

@@ -26,17 +26,6 @@ int64_t CostOfPixel(const DeformGeometry<R>& geometry) {
   return 4 * geometry.samples_per_pixel() * RoundUp(geometry.depth + 1, 16);
 }
 
-template <typename R>
-DETOPS_INLINE bool HasFourCells(const Footprint<TapPair<R>>& sample) {
-  return sample.ys.cells().size() + sample.xs.cells().size() == 4;
-}
-
-// The same taps, in lists whose length the compiler knows.
-template <typename R>
-DETOPS_INLINE Footprint<std::array<Tap<R>, 2>> Unrolled(const Footprint<TapPair<R>>& sample) {
-  return {{sample.ys.low, sample.ys.high}, {sample.xs.low, sample.xs.high}};
-}
-
 // Where a tap's row starts in `columns`. `position` is the pixel's place in `pixels`.
 template <typename R>
 DETOPS_INLINE int64_t RowOf(const DeformGeometry<R>& geometry, int64_t position, int64_t tap) {

@@ -44,14 +44,12 @@ class BinTerms {
             term = {cell, term.weight + y.weight * x.weight};
             used |= uint64_t{1} << slot;
           };
-          const auto& [ys, xs] = sample;
-          if (ys.cells().size() + xs.cells().size() == 4) {
-            add(ys.low, xs.low), add(ys.low, xs.high), add(ys.high, xs.low), add(ys.high, xs.high);
-          } else {
-            for (const Tap<R> y : ys) {
-              for (const Tap<R> x : xs) add(y, x);
+          const auto add_all = [&](const auto& footprint) DETOPS_INLINED {
+            for (const Tap<R> y : footprint.ys) {
+              for (const Tap<R> x : footprint.xs) add(y, x);
             }
-          }
+          };
+          HasFourCells(sample) ? add_all(Unrolled(sample)) : add_all(sample);
         });
     for (; used != 0; used &= used - 1) *end++ = std::exchange(window_[__builtin_ctzll(used)], {});
     return {terms_.data(), end};
