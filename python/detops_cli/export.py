@@ -20,6 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="portable",
         help="portable (the default) runs on a stock server; native is faster and needs our ops",
     )
+    parser.add_argument(
+        "--mix-ops", action="store_true", help="add a native version though DIR has portable ones"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -28,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     from detops.models.files import find_model, load_model
 
     model = load_model(find_model(args.model))
-    version = serving.export(model, args.folder, ops=args.ops)
+    version = serving.export(model, args.folder, ops=args.ops, mix_ops=args.mix_ops)
     if (learned := getattr(model, "training_images", None)) and learned.tiled:
         note = "this model learned from tiles of {1}x{0}, so send the server such tiles"
         print(note.format(*learned.view_size), file=sys.stderr)

@@ -24,7 +24,7 @@ def short_demo(monkeypatch):
     monkeypatch.setattr(demo_steps, "_small_sizes", lambda: sizes | {"score_threshold": 0})
     monkeypatch.delitem(demo_steps.DETECTORS, "rfcn")
     # The demo itself loads and calls the export, so export's own trial is left out.
-    monkeypatch.setattr("detops.serving.exporting._answered_requests", lambda *_: {})
+    monkeypatch.setattr("detops.serving.saved_model._answered_requests", lambda *_: {})
     # Optimising graphs that run once would take most of the time.
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     yield

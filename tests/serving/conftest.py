@@ -8,7 +8,7 @@ from PIL import ExifTags, Image
 
 import detops
 from detops.data import load_picture
-from detops.serving import exporting
+from detops.serving import saved_model
 from detops.training import Predictor
 from detops_cli.__main__ import main
 from tests.serving import models
@@ -22,13 +22,13 @@ def detector():
 @pytest.fixture(scope="session")
 def portable_export(detector, tmp_path_factory):
     """The folder, and the copy that export loaded from it: optimising another takes seconds."""
-    load, copies = exporting._load, []
+    load, copies = saved_model._load, []
 
     def load_and_keep(folder):
         copies.append(load(folder))
         return copies[-1]
 
-    with mock.patch.object(exporting, "_load", load_and_keep):
+    with mock.patch.object(saved_model, "_load", load_and_keep):
         return detops.export(detector, tmp_path_factory.mktemp("portable")), *copies
 
 

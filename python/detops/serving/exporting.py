@@ -1,27 +1,19 @@
-"""From a Keras model to a checked SavedModel in a numbered folder."""
+"""The one entry to every export: it checks the arguments, and chooses what the file computes."""
 
 from __future__ import annotations
 
 import os
-import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
 import keras
-import tensorflow as tf
 
-import detops_kernels
 from detops.arguments import choice
 from detops.models import Detector
 from detops.serving.detector_signatures import detector_signatures
-from detops.serving.graph_file import finish_graph
 from detops.serving.model_signature import model_signature
-from detops.serving.versions import check_base, new_version
-from detops.serving.warmup import Signature, write_warmup
-
-OP_LIBRARY = detops_kernels.LIBRARY_DIR / "libdetops_ops.so"
-"""What a program must load before a native SavedModel. `libdetops_kernels.so` goes with it."""
+from detops.serving.saved_model import export_saved_model
+from detops.serving.warmup import Signature
 
 
 def export(
@@ -29,6 +21,7 @@ def export(
     path: str | os.PathLike[str],
     *,
     ops: str = "portable",
+    mix_ops: bool = False,
     input_signature: Any = None,
     warmup: Any = None,
 ) -> Path:
@@ -61,23 +54,8 @@ def export(
     ('1', '2')
     """
     choice("ops", ops, ("portable", "native"))
-    check_base(path)
     signatures = _signatures(model, input_signature, warmup)
-
-    archive = keras.export.ExportArchive()
-    archive.track(model)
-    for name, signature in signatures.items():
-        signature.function.get_concrete_function()
-        archive.add_endpoint(name, signature.function)
-
-    with new_version(Path(path)) as version:
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        archive.write_out(str(version.folder), options, verbose=False)
-        finish_graph(version.folder, portable=ops == "portable")
-        write_warmup(version.folder, _answered_requests(version.folder, signatures))
-    if ops == "native":
-        print(f"{version.folder} needs the op library {OP_LIBRARY}", file=sys.stderr)
-    return version.folder
+    return export_saved_model(model, path, signatures, ops=ops, mix_ops=mix_ops)
 
 
 def _signatures(model: keras.Model, input_signature: Any, warmup: Any) -> dict[str, Signature]:
@@ -92,31 +70,3 @@ def _signatures(model: keras.Model, input_signature: Any, warmup: Any) -> dict[s
             "A detector's signatures are fixed, so it takes no `input_signature` or `warmup`."
         )
     return detector_signatures(model)
-
-
-def _answered_requests(folder: Path, signatures: dict[str, Signature]) -> dict[str, Any]:
-    """Tries the warm-up requests on the saved copy: a server drops a model that fails one."""
-    loaded = _load(folder)
-    answered = {}
-    for name, signature in signatures.items():
-        try:
-            loaded.signatures[name](**signature.request)
-        except tf.errors.OpError as error:
-            # The line before the names of the nodes, and after any traceback.
-            reason = error.message.partition("\n\t [[")[0].rpartition("\n")[2]
-            if not signature.request_is_a_guess:
-                raise ValueError(
-                    f"The exported model fails its warm-up request: {reason}"
-                ) from error
-            warnings.warn(
-                f"The model is exported without a warm-up request, since it refuses zeros: "
-                f"{reason} Pass typical inputs as `warmup`.",
-                stacklevel=3,
-            )
-        else:
-            answered[name] = signature.request
-    return answered
-
-
-def _load(folder: Path) -> Any:
-    return tf.saved_model.load(str(folder))
