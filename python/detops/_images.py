@@ -13,6 +13,12 @@ BIT_DEPTHS = (8, 10, 12, 14, 16)
 NEARLY_WHITE = 240
 """A transparent image lies on white, or on black if all that it shows is at least this bright."""
 
+RESIZE_RULE = "stretch, bilinear, antialiased"
+"""What `resize_image` does, as exports record it."""
+
+TILE_OVERLAP = 0.2
+"""The least share of a tile that the next one repeats."""
+
 
 def resize_image(image: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:
     """Stretches `(..., height, width, 3)` to `size` = (height, width): float32, 0 to 255."""

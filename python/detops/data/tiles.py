@@ -10,15 +10,16 @@ import numpy as np
 from PIL import Image
 
 from detops._files import replacing
+from detops._images import TILE_OVERLAP
 from detops.arguments import IntPair, int_pair
 from detops.data.augmentation import View
 from detops.data.dataset import Dataset, Sample
 from detops.data.images import load_picture
 from detops.data.progress import with_progress
 
-# In training: the share of a tile that the next one repeats, the share of a box that must be in a
-# tile to count, and the tiles without objects that are kept for each one with some.
-OVERLAP, MIN_VISIBLE, EMPTY_SHARE = 0.2, 0.4, 0.25
+# In training: the share of a box that must be in a tile to count, and the tiles without objects
+# that are kept for each one with some.
+MIN_VISIBLE, EMPTY_SHARE = 0.4, 0.25
 # In a whole image, a box can be learned if its side is this share of the image's.
 LEAST_SIDE = 1 / 64
 
@@ -33,7 +34,7 @@ def check_tile_size(size: TileSize) -> tuple[int, int] | Literal[False] | None:
 
 
 def tiles_of(
-    image_size: tuple[int, int], tile_size: tuple[int, int], overlap: float = OVERLAP
+    image_size: tuple[int, int], tile_size: tuple[int, int], overlap: float = TILE_OVERLAP
 ) -> list[View]:
     """Spreads tiles evenly. Both sizes are `(height, width)`; a tile may be the larger."""
     starts = []

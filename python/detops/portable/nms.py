@@ -27,7 +27,13 @@ Overlaps: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def nms(boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, **attrs: Any) -> Kept:
-    return _suppress(box_iou, *checked_candidates("nms", boxes, 4, scores, labels), **attrs)
+    boxes, scores, labels = checked_candidates("nms", boxes, 4, scores, labels)
+    return _suppress(box_iou, ordered_corners(boxes), scores, labels, **attrs)
+
+
+def ordered_corners(boxes: tf.Tensor) -> tf.Tensor:
+    first, second = boxes[..., :2], boxes[..., 2:]
+    return tf.where(tf.tile(second < first, [1, 1, 2]), tf.concat([second, first], -1), boxes)
 
 
 def rotated_nms(boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, **attrs: Any) -> Kept:

@@ -16,8 +16,9 @@ from detops.arguments import IntPair, int_pair
 from detops.boxes import Detections
 from detops.data import load_picture
 from detops.data.augmentation import View
-from detops.data.tiles import OVERLAP, TileSize, check_tile_size, tiles_of
+from detops.data.tiles import TileSize, check_tile_size, tiles_of
 from detops.models import Detector
+from detops.models.description import MOST_TILE_OVERLAP, describe
 from detops.models.files import find_model, load_model
 from detops.models.other_backbones import input_size
 from detops.training import seams
@@ -26,7 +27,6 @@ from detops.training.found import Found
 BATCH_SIZE = 8
 # An image is searched in tiles too if it has this many times the pixels of any that was learned.
 FAR_LARGER = 3
-MOST_OVERLAP = 0.5
 
 Image = np.ndarray | str | os.PathLike[str]
 
@@ -117,11 +117,8 @@ class Predictor:
         return tiles if learned and from_tiles and not learned.also_whole else tiles + whole
 
     def _overlap(self) -> float:
-        """Enough for the largest anchor to lie whole in some tile."""
-        if not isinstance(self.model, Detector):
-            return MOST_OVERLAP
-        largest = np.divide(self.model.anchor_sizes, self.model.image_size).max()
-        return float(np.clip(1.2 * largest, OVERLAP, MOST_OVERLAP))
+        is_detector = isinstance(self.model, Detector)
+        return describe(self.model).tile_overlap if is_detector else MOST_TILE_OVERLAP
 
     def _merge(self, parts: list[tuple[View, Found]]) -> Found:
         return seams.merge(parts, self._overlap(), getattr(self.model, "iou_threshold", 0.5))
