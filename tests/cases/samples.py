@@ -158,6 +158,13 @@ def suppression(*, batch=2, boxes=30, classes=0, size=0.6, max_outputs=20, seed=
     )
 
 
+def flipped(call):
+    """With the corners of some boxes swapped in x, of some in y, and of some in both."""
+    boxes = call["boxes"].copy()
+    boxes[:, ::2, [0, 2]], boxes[:, ::3, [1, 3]] = boxes[:, ::2, [2, 0]], boxes[:, ::3, [3, 1]]
+    return call.replace(boxes=boxes)
+
+
 def rotated_suppression(*, seed=0, **options):
     upright = suppression(seed=seed, **options)
     boxes = turned(np.random.default_rng(seed + 1), upright["boxes"])
@@ -240,7 +247,7 @@ SELECTION = {
     ),
     "assignment": assignment(background_label=9),
     "nms": suppression(iou_threshold=0.2),
-    "class_nms": suppression(classes=3, iou_threshold=0.1, score_threshold=-0.5),
+    "class_nms": flipped(suppression(classes=3, iou_threshold=0.1, score_threshold=-0.5)),
     "rotated_nms": rotated_suppression(classes=2, iou_threshold=0.1, score_threshold=-0.5),
     "soft_nms": soft_suppression(classes=2, sigma=0.1, score_threshold=0.3),
     "rotated_iou": rotated_overlaps(),

@@ -348,6 +348,14 @@ SUPPRESSION = {
     "classes_do_not_suppress_each_other": Example(
         suppress([SQUARE] * 3, [0.7, 0.8, 0.9], labels=ints([[0, 1, 0]])), {"indices": [2, 1, -1]}
     ),
+    "flipped_boxes_suppress": Example(
+        suppress([[2, 2, 0, 0], SQUARE, [7, 9, 9, 7], [7, 7, 9, 9]], [4, 3, 2, 1]),
+        {"indices": [0, 2, -1, -1]},
+    ),
+    "flipped_boxes_are_suppressed": Example(
+        suppress([SQUARE, [2, 0, 0, 2], [0, 2, 2, 0], [2, 2, 0, 0], [2, 1, 0, 0]], [5, 4, 3, 2, 1]),
+        {"indices": [0, 4, -1, -1, -1]},
+    ),
     "points_do_not_overlap": Example(suppress([[1] * 4] * 2, [1, 1]), {"indices": [0, 1]}),
     "zeros_of_both_signs_tie": Example(suppress([SQUARE] * 2, [-0.0, 0.0]), {"indices": [0, -1]}),
     "nan_score_last": Example(suppress([SQUARE] * 2, [0.9, NAN]), {"indices": [0, -1]}),

@@ -73,6 +73,27 @@ def test_detection_thresholds_are_inclusive(options, want):
     assert_close(rows[0, :, 1], want, 0)
 
 
+@in_modes(EAGER, COMPILED)
+@pytest.mark.parametrize("flipped", [[1, 0, 0, 1], [0, 1, 1, 0], [1, 1, 0, 0]])
+def test_a_flipped_detection_overlaps_nothing(mode, flipped):
+    anchor = np.float32([[flipped, [0, 0, 1, 1], flipped, flipped]])
+    loc_pred = np.float32([[0] * 14 + [1000] * 2])  # The last box becomes infinite.
+    cls_prob = np.float32([[[0] * 4, [0.75, 0.5, 0.25, 0.125]]])
+    tensors = {"cls_prob": cls_prob, "loc_pred": loc_pred, "anchor": anchor}
+    rows = mode.run(lambda x: mxnet.MultiBoxDetection(**x, nms_topk=4), tensors)
+    assert rows[0, :, 1].tolist() == [0.75, 0.5, 0.25, -1]
+    assert rows[0, :3, 2:].tolist() == anchor[0, :3].tolist()
+
+
+def test_a_flipped_proposal_overlaps_nothing():
+    cls_prob = np.float32([[[[0, 0]], [[0.9, 0.1]]]])
+    # Both anchors go to the first cell, the second with its sides swapped.
+    bbox_pred = np.float32([[0, 0, 0, 0], [0, 0, -32, 0]]).T.reshape(1, 4, 1, 2)
+    options = {"scales": [1], "ratios": [1], "rpn_post_nms_top_n": 2, "rpn_min_size": 0}
+    rois = mxnet.MultiProposal(cls_prob, bbox_pred, [[16, 32, 1]], iou_loss=True, **options)
+    assert rois.numpy().tolist() == [[0, 0, 0, 15, 15], [0, 16, 0, 0, 15]]
+
+
 def test_proposals_skip_a_nan_delta_and_repeat_the_rest():
     cls_prob = np.float32([[[[0, 0]], [[0.9, 0.1]]]])
     bbox_pred = np.zeros((1, 4, 1, 2), np.float32)

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from tests.cases import checks, samples, vectors, worked_examples
+from tests.cases import checks, onnx_cases, samples, vectors, worked_examples
 from tests.cases.calls import (
     HALF_TYPES,
     Call,
@@ -59,7 +59,7 @@ LARGE = {
     "more_truths_than_anchors": samples.matching(anchors=300, truths=1100),
     "assignment": samples.CROWDED["assignment"],
     "nms": samples.suppression(boxes=3000, size=0.2, max_outputs=3000),
-    "class_nms": samples.suppression(boxes=3000, classes=5, max_outputs=300),
+    "class_nms": samples.flipped(samples.suppression(boxes=3000, classes=5, max_outputs=300)),
     "rotated_nms": samples.rotated_suppression(
         batch=1, boxes=1500, size=0.1, max_outputs=1500, iou_threshold=0.1
     ),
@@ -76,6 +76,11 @@ LARGE = {
 @pytest.mark.parametrize("vector", vectors.cases(*TRANSLATIONS))
 def test_vector(kernels, vector):
     assert_reproduces(kernels, vector)
+
+
+@onnx_cases.each_case
+def test_onnx_case(kernels, name):
+    onnx_cases.assert_passes(kernels, name)
 
 
 @each(worked_examples.ALL, "example")

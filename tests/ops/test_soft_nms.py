@@ -31,12 +31,6 @@ def crowd(**options):
     return samples.soft_suppression(**{"boxes": 200, "max_outputs": 120} | options)
 
 
-def flipped(call):
-    boxes = call["boxes"].copy()
-    boxes[:, ::2, [0, 2]], boxes[:, ::3, [1, 3]] = boxes[:, ::2, [2, 0]], boxes[:, ::3, [3, 1]]
-    return call.replace(boxes=boxes)
-
-
 def stacked(call):
     """Piles of equal boxes that do not touch other piles, with few scores, so that decays tie."""
     corners = np.round(9 * call["boxes"][..., :1]) + np.float32([0, 0, 1, 1])
@@ -54,7 +48,7 @@ CALLS = {
     "plain": crowd(),
     "strict": crowd(sigma=0.02),
     "high_threshold": crowd(score_threshold=0.4),
-    "flipped_corners": flipped(crowd()),
+    "flipped_corners": samples.flipped(crowd()),
     "labels": crowd(classes=4),
     "ties": stacked(crowd()),
     "boxes_without_area": crowd().with_entry("boxes", np.s_[:, ::4, ::2], 0.5),

@@ -3,7 +3,7 @@
 import pytest
 
 import detops_kernels
-from tests.cases import samples, vectors, worked_examples
+from tests.cases import onnx_cases, samples, vectors, worked_examples
 from tests.cases.vector_calls import TRANSLATIONS, assert_reproduces
 from tests.ops.modes import COMPILED, EAGER, in_modes
 from tests.support.processes import run_python
@@ -14,6 +14,12 @@ from tests.support.processes import run_python
 @pytest.mark.sweep(but_every=3)
 def test_vector(mode, vector):
     assert_reproduces(mode, vector)
+
+
+@in_modes(EAGER, COMPILED)
+@onnx_cases.each_case
+def test_onnx_case(mode, name):
+    onnx_cases.assert_passes(mode, name)
 
 
 @in_modes()

@@ -129,15 +129,19 @@ def suppress(
     return indices, (indices >= 0).sum(1)
 
 
+def with_ordered_corners(boxes):
+    return np.sort(boxes.reshape(*boxes.shape[:-1], 2, 2), axis=-2).reshape(boxes.shape)
+
+
 def nms(boxes, scores, max_outputs, **options):
-    return suppress(box_iou, boxes, scores, max_outputs, **options)
+    return suppress(box_iou, with_ordered_corners(boxes), scores, max_outputs, **options)
 
 
 def soft_nms(boxes, scores, max_outputs, *, sigma=0.5, score_threshold=0.001, labels=None):
     # Scores decay in their own precision, which decides whether two of them tie.
     scores = scores.astype(np.float64 if scores.dtype == np.float64 else np.float32)
     labels = np.zeros(scores.shape, int) if labels is None else labels
-    boxes = np.sort(boxes.reshape(*scores.shape, 2, 2), axis=2).reshape(boxes.shape)
+    boxes = with_ordered_corners(boxes)
     indices, kept = np.full((len(boxes), max_outputs), -1), np.zeros((len(boxes), max_outputs))
     for image, (box, score, label) in enumerate(zip(boxes, scores, labels, strict=True)):
         waiting = np.flatnonzero(np.isfinite(box).all(-1))

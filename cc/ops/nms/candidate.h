@@ -21,6 +21,12 @@ DETOPS_INLINE int32_t LabelAt(const SuppressionAttrs::Inputs<T>& args, int64_t a
   return args.labels.shape[1] > 0 ? args.labels[at] : 0;
 }
 
+// Corners may come in either order on each axis, as in ONNX and TensorFlow.
+DETOPS_INLINE Box<float> OrderedBoxAt(const float* corners) {
+  const Box<float> box = BoxAt(corners);
+  return {Min(box.x1, box.x2), Min(box.y1, box.y2), Max(box.x1, box.x2), Max(box.y1, box.y2)};
+}
+
 template <typename B, typename T>
 DETOPS_INLINE Candidate<B> CandidateAt(const SuppressionAttrs::Inputs<T>& inputs, int64_t image,
                                        int32_t index) {
@@ -29,7 +35,7 @@ DETOPS_INLINE Candidate<B> CandidateAt(const SuppressionAttrs::Inputs<T>& inputs
   if constexpr (std::is_same_v<B, RotatedBox>) {
     return {RotatedBoxAt(&inputs.boxes[5 * at]), label, index};
   } else {
-    return {BoxAt(&inputs.boxes[4 * at]), label, index};
+    return {OrderedBoxAt(&inputs.boxes[4 * at]), label, index};
   }
 }
 
@@ -38,11 +44,6 @@ DETOPS_INLINE bool Overlap(const Box<float>& a, const Box<float>& b, float thres
 }
 DETOPS_INLINE bool Overlap(const RotatedBox& a, const RotatedBox& b, float threshold) {
   return Touch(a.hull, b.hull) && static_cast<float>(Iou(a, b)) > threshold;
-}
-
-// For soft NMS, which takes corners in either order.
-DETOPS_INLINE Box<float> Ordered(const Box<float>& box) {
-  return {Min(box.x1, box.x2), Min(box.y1, box.y2), Max(box.x1, box.x2), Max(box.y1, box.y2)};
 }
 
 }  // namespace DETOPS_BACKEND

@@ -86,8 +86,7 @@ class DecayingScores {
   T ScoreOf(int32_t index) const { return args_.scores[image_ * args_.scores.shape[1] + index]; }
 
   Candidate<Box<float>> Read(int32_t index) const {
-    const auto given = CandidateAt<Box<float>>(args_, image_, index);
-    return {Ordered(given.box), given.label, index};
+    return CandidateAt<Box<float>>(args_, image_, index);
   }
 
   // Adds the next group of the ranking, if it could be the highest of the stale ones.

@@ -21,7 +21,7 @@ void Run(const Gpu& gpu, const SoftNms& op, const SoftNms::Args<T>& args) {
   T* scores =
       gpu.Scratch<T>(batch * count);  // decayed; NaN for a box that is kept or takes no part
   ForEach(gpu, batch * count, [=] DETOPS_DEVICE(int64_t at) {
-    boxes[at] = Ordered(BoxAt(&args.boxes[4 * at]));
+    boxes[at] = OrderedBoxAt(&args.boxes[4 * at]);
     penalties[at] = 0;
     scores[at] = Rank(args, op.score_threshold, at) == kDropped<T> ? NAN : args.scores[at];
   });

@@ -49,7 +49,7 @@ class NonMaxSuppression(HardSuppressionLayer):
         score_threshold: A box needs a score above this; None sets no bound.
 
     Call arguments:
-        boxes: `(batch, num_boxes, 4)`.
+        boxes: `(batch, num_boxes, 4)`, with the corners in either order.
         scores: `(batch, num_boxes)`.
         labels: Optional `(batch, num_boxes)`. Boxes suppress only within their label.
 

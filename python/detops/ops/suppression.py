@@ -28,7 +28,7 @@ def nms(
     are not finite, is dropped and suppresses nothing.
 
     Args:
-        boxes: `(batch, boxes, 4)`, each `(x1, y1, x2, y2)`.
+        boxes: `(batch, boxes, 4)`, each `(x1, y1, x2, y2)`, with the corners in either order.
         scores: `(batch, boxes)`.
         max_outputs: The most boxes to keep for an image.
         iou_threshold: A box is dropped if its IoU with a kept one is above this.

@@ -19,6 +19,7 @@ from detops.arguments import (
 )
 from detops.arguments import sizes as axis_sizes
 from detops.boxes.selection import best_candidates, clip_boxes, take
+from detops.compat.mxnet.suppression import flipped_as_empty
 from detops.ops.targets import SSD_VARIANCES
 
 
@@ -183,7 +184,7 @@ def MultiBoxDetection(
                 f"but it is {nms_topk}."
             )
         kept, _ = ops.nms(
-            rows[:, :limit, 2:],
+            flipped_as_empty(rows[:, :limit, 2:]),
             keys[:, :limit],
             limit,
             # MXNet suppresses at the threshold itself, and we only above it.

@@ -13,6 +13,7 @@ from detops import boxes, ops
 from detops.arguments import TensorLike, integer, op_function, real_tensors, refuse_autocast, sizes
 from detops.boxes.geometry import sides
 from detops.boxes.selection import best_candidates, clip_boxes, take
+from detops.compat.mxnet.suppression import flipped_as_empty
 
 LAST_PIXEL = (0, 0, 1, 1)
 
@@ -76,7 +77,7 @@ def MultiProposal(
     scores, candidates = best_candidates(scores, finite, limit)
     regions = take(regions, candidates)
     kept, counts = ops.nms(
-        regions + LAST_PIXEL, scores, rpn_post_nms_top_n, iou_threshold=threshold
+        flipped_as_empty(regions + LAST_PIXEL), scores, rpn_post_nms_top_n, iou_threshold=threshold
     )
     kept = take(kept, tf.range(rpn_post_nms_top_n) % tf.maximum(counts[:, None], 1))
 
