@@ -18,15 +18,18 @@
 //   PaddedAxes()   the axes whose size may depend on data under XLA (op_def.h)
 #pragma once
 
-#include <tuple>
 #include <vector>
 
 #include "cc/core/op_def.h"
 #include "cc/core/view.h"
 
+// WithFields passes all fields to one call. A std::tuple of them would be slow to compile.
 #define DETOPS_FIELDS(...)                                 \
   static constexpr const char* kFieldNames = #__VA_ARGS__; \
-  auto Fields() { return std::tie(__VA_ARGS__); }
+  template <typename Use>                                  \
+  auto WithFields(Use use) {                               \
+    return use(__VA_ARGS__);                               \
+  }
 
 namespace detops {
 
@@ -40,14 +43,13 @@ constexpr bool kOnlyFloat32 = false;
 // Defaults that an op may hide.
 struct OpBase {
   static constexpr bool kTakesHalf = !kOnlyFloat32;
-  static constexpr const char* kFieldNames = "";
-  static std::tuple<> Fields() { return {}; }
+  DETOPS_FIELDS()
   static std::vector<PaddedAxis> PaddedAxes() { return {}; }
 };
 
 template <typename Struct, typename Visit>
 void ForEachField(Struct& fields, Visit visit) {
-  std::apply([&](auto&... field) { (visit(field), ...); }, fields.Fields());
+  fields.WithFields([&](auto&... field) { (visit(field), ...); });
 }
 
 template <typename V>
