@@ -11,7 +11,7 @@ from tests.support.processes import CHECKOUT
 
 # From the bottom up. A part may import itself, and the parts in the rows before its own.
 TIERS = [
-    ["detops_kernels"],
+    ["detops_kernels", "detops._tracing"],
     ["detops._library"],
     ["detops.arguments", "detops._files", "detops._images"],
     ["detops.ops"],
@@ -19,6 +19,7 @@ TIERS = [
     ["detops.losses", "detops.masks"],
     ["detops.layers", "detops.compat", "detops.portable"],
     ["detops.models"],
+    ["detops.edge"],
     ["detops.serving", "detops.training"],
     ["detops"],
     ["detops_cli"],

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 import detops_kernels
+from detops._tracing import for_edge, refuse_keras_export
 
 REINSTALL = "pip install --force-reinstall --no-deps --no-cache-dir"
 
@@ -91,7 +92,7 @@ def under_xla() -> bool:
 
 def fewest_fast_images() -> int:
     """Without AVX-512, oneDNN convolves a batch of one a hundred times as slowly as one of two."""
-    onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+    onednn = os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" and not for_edge()
     return 2 if onednn and build_info()["isa"] in ("sse2", "avx2") else 1
 
 
@@ -115,6 +116,8 @@ def raw_op(op: str, /, **arguments: Any) -> Any:
 
     A bad shape or attribute is a ValueError, eagerly as in a graph.
     """
+    if not tf.executing_eagerly():
+        refuse_keras_export(op)
     try:
         # TensorFlow's wrapper has ints as the defaults of floats, which its fast path refuses.
         return getattr(_RAW_OPS, f"Detops{op}")(**_DEFAULTS[op] | arguments)

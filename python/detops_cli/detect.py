@@ -8,12 +8,12 @@ exit status is then 2.
 import argparse
 from pathlib import Path
 
-from detops_cli.options import add_tile_size
+from detops_cli.options import add_model, add_tile_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", type=Path, help="a model.keras, or the run's folder")
+    add_model(add)
     add("images", metavar="IMAGE", type=Path, nargs="+", help="an image, or a folder of them")
     add("--threshold", metavar="SCORE", type=float, help="default: each class's own, or else 0.5")
     add_tile_size(add, "as the model learned")

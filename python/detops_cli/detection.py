@@ -15,7 +15,9 @@ from detops import training
 from detops._files import OwnFiles
 from detops.data.images import IMAGE_SUFFIXES, has_more_frames, load_picture
 from detops.data.problems import FileError, printable
+from detops.models import Detector
 from detops.training.evaluation import FALLBACK_THRESHOLD
+from detops_cli import detectors
 from detops_cli.detection_files import Drawings, YoloLabels, write_coco
 
 _DRAWING = re.compile(r".*-detections(-\d+)?\.jpg", re.DOTALL)
@@ -24,11 +26,17 @@ _DRAWING = re.compile(r".*-detections(-\d+)?\.jpg", re.DOTALL)
 def detect_all(args: argparse.Namespace) -> bool:
     """Returns whether every image was done."""
     images = [image for path in args.images for image in _images_at(path)]
-    model = training.load_detector(args.model)
+    model = detectors.load(args.model, args.runtime)
     names, threshold = model.class_names, args.threshold
     if threshold is None:
         threshold = model.class_thresholds or FALLBACK_THRESHOLD
-    model.score_threshold = min(model.score_threshold, float(np.min(threshold)))
+    if isinstance(model, Detector):
+        model.score_threshold = min(model.score_threshold, float(np.min(threshold)))
+    elif args.threshold is not None and args.threshold < model.score_threshold:
+        raise ValueError(
+            f"--threshold is {args.threshold}, but this export finds only what scores over "
+            f"{model.score_threshold}"
+        )
     predictor = training.Predictor(model, tile_size=args.tile_size)
 
     folders = (path if path.is_dir() else path.parent for path in args.images)

@@ -3,15 +3,14 @@
 import argparse
 import json
 import sys
-from pathlib import Path
 
-from detops_cli.options import add_tile_size
+from detops_cli.options import add_model, add_tile_size
 from detops_cli.score_table import score_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", type=Path, help="a model.keras, or the run's folder")
+    add_model(add)
     add("data", metavar="DATA", help="the dataset's folder, or an annotation file")
     add("--split", metavar="NAME", help="default: test, or else val, or else everything")
     add("--include-trained", action="store_true", help="also score images that it learned from")
@@ -25,8 +24,9 @@ def run(args: argparse.Namespace) -> None:
     from detops.data.reading import Reader
     from detops.training.evaluation import unseen_by
     from detops.training.splitting import evaluation_split
+    from detops_cli import detectors
 
-    model = training.load_detector(args.model)
+    model = detectors.load(args.model, args.runtime)
     reader = Reader(args.data)
     split = args.split or evaluation_split(reader)
     dataset = reader.read(split, model.class_names)

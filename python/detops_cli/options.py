@@ -4,6 +4,7 @@ import argparse
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Literal
 
 
@@ -40,3 +41,9 @@ def add_tile_size(add: Callable[..., object], default: str) -> None:
         return text != "none" and size(text, most=16384)
 
     add("--tile-size", metavar="WxH", type=parse, help=f"or none (default: {default})")
+
+
+def add_model(add: Callable[..., object]) -> None:
+    add("model", metavar="MODEL", type=Path, help="a model.keras, a run's folder, or an export")
+    runtimes = ("litert", "onnxruntime", "openvino")
+    add("--runtime", choices=runtimes, help="for an exported file (default: one of the first two)")

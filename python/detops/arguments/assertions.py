@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
+from detops._tracing import for_edge
 from detops.arguments.shapes import sizes
 
 _T = TypeVar("_T")
@@ -20,6 +21,8 @@ def refuse(bad: tf.Tensor, describe: Callable[..., Sequence[Any]]) -> tf.Tensor:
         describe: From the indices of the first such entry to the strings and tensors that make up
             the message. It runs only on failure.
     """
+    if for_edge():  # Nothing can raise there.
+        return tf.constant(True)
 
     def fail() -> tf.Tensor:
         first = tf.unstack(tf.where(bad)[0], bad.shape.rank) if bad.shape.rank else []
@@ -48,5 +51,7 @@ def require_shape(function: str, name: str, value: tf.Tensor, shape: Sequence[An
 
 def after(checks: Sequence[Any], values: _T) -> _T:
     """Holds `values` back until `checks` pass, so that no later op fails first, less clearly."""
+    if for_edge():
+        return values
     with tf.control_dependencies(checks):
         return tf.nest.map_structure(tf.identity, values)

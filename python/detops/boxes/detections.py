@@ -15,6 +15,7 @@ from detops.arguments import (
     real_tensors,
     refuse_autocast,
     refuse_unused,
+    sizes,
     tensor,
 )
 from detops.boxes.coding import decode_boxes
@@ -103,7 +104,7 @@ def decode_detections(
     check_suppression(suppression, iou_threshold, sigma)
     refuse_autocast(anchors=anchors)
     anchors, deltas, probabilities = _predictions(anchors, deltas, logits, activation)
-    batch, num_anchors, num_classes = tf.unstack(tf.shape(probabilities), 3)
+    batch, num_anchors, num_classes = sizes(probabilities)
 
     is_per_class = deltas.shape.rank == 4
     if is_per_class:

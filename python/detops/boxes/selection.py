@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from detops.arguments import TensorLike, check_shapes, coordinates, integer, refuse_autocast
+from detops.arguments import TensorLike, check_shapes, coordinates, integer, refuse_autocast, sizes
 from detops.boxes.geometry import sides
 
 
@@ -39,9 +39,10 @@ def best_candidates(
     """
     eligible = tf.logical_and(eligible, ~tf.math.is_nan(scores))
     scores = tf.where(eligible, scores, tf.constant(-math.inf, scores.dtype))
-    count = tf.shape(scores)[1]
+    count = sizes(scores)[1]
     if max_candidates is not None:
-        count = tf.minimum(count, integer("max_candidates", max_candidates, minimum=1))
+        most = integer("max_candidates", max_candidates, minimum=1)
+        count = min(count, most) if isinstance(count, int) else tf.minimum(count, most)
     best = tf.math.top_k(scores, count)
     return best.values, best.indices
 

@@ -18,15 +18,15 @@ from detops.arguments import (
     integer,
     number_in,
     refuse_unused,
+    sizes,
 )
-from detops.boxes import decode_detections
 from detops.layers.base import at_least_one, require_tensorflow_backend, track_variables
 from detops.models import other_backbones, sublayers
 from detops.models.batches import pad_for_xla, unpack
 from detops.models.files import find_model, holds_model, load_model
 from detops.models.fine_tuning import copy_weights
 from detops.models.fitting import fit_anchor_sizes, fit_image_size, fit_max_detections
-from detops.models.heads import plan_levels
+from detops.models.heads import decode_heads, plan_levels
 from detops.models.pretrained import default_backbone, make_backbone
 from detops.models.settings import check_anchor_sizes, check_class_names, check_class_thresholds
 from detops.models.training_images import TrainingImages
@@ -174,15 +174,21 @@ class Detector(keras.Model):
             `"counts"` `(batch,)` of the rows before the padding.
         """
         images, batch = self._never_empty(images)
-        found = decode_detections(
-            *self._candidates(self._features(images, training=False)),
-            self.image_size,
-            max_outputs=self.max_detections,
-            score_threshold=self.score_threshold,
-            iou_threshold=self.iou_threshold,
-            voting_threshold=self.voting_threshold,
-        )
-        return {name: rows[:batch] for name, rows in found._asdict().items()}
+        found = decode_heads(self._candidates(self._features(images, training=False)), self)
+        return {name: rows[:batch] for name, rows in found.items()}
+
+    def raw_heads(self, images: TensorLike) -> dict[str, tf.Tensor]:
+        """Runs the network on what `detect` takes, and leaves decoding and suppression undone.
+
+        Returns:
+            The first three arguments of `decode_detections`, in float32: `"anchors"`
+            `(batch, n, 4)` in pixels of `images`, which for an R-FCN are its proposals;
+            `"deltas"` `(batch, n, 4)`; and `"logits"` `(batch, n, 1 + classes)`.
+        """
+        images, batch = self._never_empty(images)
+        anchors, deltas, logits = self._candidates(self._features(images, training=False))
+        anchors = tf.broadcast_to(anchors, sizes(deltas))
+        return {"anchors": anchors[:batch], "deltas": deltas[:batch], "logits": logits[:batch]}
 
     def call(self, inputs: Any) -> dict[str, tf.Tensor]:
         return self.detect(inputs["images"] if isinstance(inputs, Mapping) else inputs)

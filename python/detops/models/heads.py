@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -62,6 +62,21 @@ def deltas_and_logits(predictions: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     classes = predictions.shape[-1] - 5
     prior = [math.log(classes / OBJECT_PRIOR)] + [0.0] * classes
     return predictions[..., :4], predictions[..., 4:] + prior
+
+
+def decode_heads(heads: Sequence[tf.Tensor], settings: Any) -> dict[str, tf.Tensor]:
+    """Decodes anchors, deltas and logits, by the settings of a detector or of its description."""
+    anchors, deltas, logits = heads
+    return boxes.decode_detections(
+        anchors,
+        deltas,
+        logits,
+        settings.image_size,
+        max_outputs=settings.max_detections,
+        score_threshold=settings.score_threshold,
+        iou_threshold=settings.iou_threshold,
+        voting_threshold=settings.voting_threshold,
+    )._asdict()
 
 
 class Pyramid(keras.layers.Layer):

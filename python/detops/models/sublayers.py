@@ -18,6 +18,20 @@ def dtype_policy(policy: str | keras.DTypePolicy) -> Iterator[None]:
         keras.config.set_dtype_policy(outer)
 
 
+@contextlib.contextmanager
+def without_mixed_precision(model: keras.Model) -> Iterator[None]:
+    """Within the block, the layers that keep float32 weights also compute in float32."""
+    layers = model._flatten_layers()
+    mixed = [(x, x.dtype_policy) for x in layers if x.dtype_policy.name.startswith("mixed_")]
+    for layer, _ in mixed:
+        layer.dtype_policy = "float32"
+    try:
+        yield
+    finally:
+        for layer, policy in mixed:
+            layer.dtype_policy = policy
+
+
 def spread_dtype_policy(model: keras.Model, earlier: keras.DTypePolicy) -> None:
     """Gives the model's policy to the layers in it, its backbone too, that have `earlier`."""
     for layer in model._flatten_layers(include_self=False):

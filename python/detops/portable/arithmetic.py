@@ -10,6 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from detops._tracing import for_edge
+
 
 def pinned(value: tf.Tensor) -> tf.Tensor:
     """`value`, behind an op that costs nothing and that the optimiser does not look through."""
@@ -17,8 +19,9 @@ def pinned(value: tf.Tensor) -> tf.Tensor:
 
 
 def quotient(dividend: tf.Tensor, divisor: Any) -> tf.Tensor:
-    """Divides float32 in float64, where a reciprocal's error is too small to survive the cast."""
-    return tf.cast(tf.cast(dividend, tf.float64) / tf.cast(divisor, tf.float64), dividend.dtype)
+    """A true division by a positive number, though it be a constant."""
+    # This maximum is always the divisor, but no optimiser can tell.
+    return dividend / tf.maximum(tf.cast(divisor, dividend.dtype), tf.minimum(dividend, 0))
 
 
 def round_half_away(value: tf.Tensor) -> tf.Tensor:
@@ -42,3 +45,12 @@ def exceeds(value: tf.Tensor, limit: float) -> tf.Tensor:
 def all_finite(value: tf.Tensor) -> tf.Tensor:
     """Whether each row along the last axis is finite."""
     return tf.reduce_all(tf.math.is_finite(value), -1)
+
+
+def widest_float() -> tf.DType:
+    return tf.float32 if for_edge() else tf.float64
+
+
+def index_type() -> tf.DType:
+    """LiteRT has few ops for int64, and OpenVINO narrows it anyway."""
+    return tf.int32 if for_edge() else tf.int64

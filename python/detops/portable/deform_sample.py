@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from detops.arguments import real_type, sizes
 from detops.arguments.assertions import after, refuse, require_shape
-from detops.portable.arithmetic import all_finite
+from detops.portable.arithmetic import all_finite, index_type
 from detops.portable.taps import Taps, in_pieces, linear_taps, weighted_sums, with_nan_rows
 
 
@@ -80,7 +80,7 @@ def deform_sample(
         checks.append(require_shape("deform_conv2d", "mask", mask, [*grid, groups * taps]))
     table, offsets, mask = after(checks, (tf.cast(features, real), offsets, mask))
     table = tf.reshape(table, [batch, height, width, groups, channels // groups])
-    tap = tf.range(taps, dtype=tf.int64)[:, None]
+    tap, pixels = tf.range(taps, dtype=index_type())[:, None], tf.cast(pixels, index_type())
 
     def rows_of(values: tf.Tensor, index: tf.Tensor, count: int) -> tf.Tensor:
         """`(pixels, taps, groups, count)`."""
@@ -97,7 +97,7 @@ def deform_sample(
         xs = x.taps_at(col, tap % kernel_cols, shifts[..., 1], live)
         if masked:
             ys = ys._replace(weights=ys.weights * rows_of(mask, index, 1))
-        origins = image * (height * width * groups) + tf.range(groups, dtype=tf.int64)
+        origins = image * (height * width * groups) + tf.range(groups, dtype=index_type())
         return with_nan_rows(weighted_sums(table, origins, ys, xs), live & ~all_finite(shifts))
 
     count = sizes(pixels, tf.int64)[0]

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from detops.arguments import real_type, sizes
 from detops.arguments.assertions import after, refuse, require_shape
-from detops.portable.arithmetic import all_finite, pinned
+from detops.portable.arithmetic import all_finite, index_type, pinned
 from detops.portable.taps import Taps, in_pieces, linear_taps, weighted_sums, with_nan_rows
 
 FUNCTION = "deformable_attention"
@@ -32,13 +32,13 @@ def deformable_attention(
     real = real_type(values.dtype)
     # As a map one cell wide, in which a tap along y names the first cell of its level's row.
     table = tf.cast(values, real)[:, :, None]
-    first, height, width = tf.unstack(levels, 3, axis=1)
+    first, height, width = tf.unstack(tf.cast(levels, index_type()), 3, axis=1)
     count = batch * queries * heads
     locations, weights = (
         tf.reshape(locations, [count, points, 2]),
         tf.reshape(weights, [count, points]),
     )
-    sums = tf.range(count, dtype=tf.int64)
+    sums = tf.range(count, dtype=index_type())
 
     def attend(piece: slice) -> tf.Tensor:
         x, y = tf.unstack(locations[piece], 2, -1)
@@ -48,8 +48,8 @@ def deformable_attention(
             ys.weights * weights[piece][..., None],
         )
         image, head = sums[piece] // (queries * heads), sums[piece] % heads
-        length = tf.size(head, tf.int64)
-        owners = tf.range(length * points) // tf.cast(points, tf.int64)
+        (length,) = sizes(head, tf.int64)
+        owners = tf.range(length * points, dtype=index_type()) // tf.cast(points, index_type())
         origins = (image * (cells * heads) + head)[:, None]
         attended = weighted_sums(table, origins, ys, xs, (owners, length))
         return with_nan_rows(

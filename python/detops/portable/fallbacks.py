@@ -46,6 +46,19 @@ FALLBACKS: dict[str, Callable[..., Any]] = {
     "CheckRowLengths": check_row_lengths,
 }
 
+NOT_FOR_EDGE = {
+    # A lattice is a hash table, whose size depends on the image.
+    **dict.fromkeys(
+        ["LatticeBuild", "LatticeFilter", "MeanFieldUpdate"], "permutohedral_filter or dense_crf"
+    ),
+    # These serve training.
+    "MultiBoxTarget": "multibox_target",
+    "TargetAssign": "target_assign",
+    "LinearAssignment": "linear_assignment",
+    "CheckRowLengths": "ragged arguments",
+}
+"""The ops whose fallbacks need TensorFlow itself, and what users know each as."""
+
 
 def run_fallback(op: str, /, **arguments: Any) -> Any:
     """`raw_op` in stock ops. Attributes and static shapes must have passed the op's own check."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from detops._tracing import for_edge
 from detops.arguments import sizes
 from detops.arguments.assertions import after, refuse
 from detops.portable.roi_sample import sample_bins
@@ -32,19 +33,21 @@ def multilevel_roi_align(
     chosen = _levels_of(regions.boxes, levels, canonical_size, canonical_level)
     scales = tf.constant(spatial_scale / 2.0 ** np.arange(levels), tf.float32)
     channels = sizes(maps[0], tf.int64)[3]
+    options = {"rows": rows, "cols": cols, "sampling_ratio": sampling_ratio, "aligned": aligned}
+
+    def pool(features: tf.Tensor, some: Rois, level: Any) -> tf.Tensor:
+        return sample_bins(features, some, "align", spatial_scale=scales[level], **options)
+
+    if for_edge():  # A level's share of the ROIs has no fixed size, so each level gets them all.
+        shares = [regions.masked(chosen == level) for level in range(levels)]
+        return sum(
+            share.listed(pool(maps[level], share, level), rows, cols, channels)
+            for level, share in enumerate(shares)
+        )
 
     def pool_level(level: tf.Tensor, parts: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
         subset = regions.subset(tf.where(chosen == level)[:, 0])
-        bins = sample_bins(
-            tf.switch_case(level, [lambda x=x: x for x in maps]),
-            subset,
-            "align",
-            rows=rows,
-            cols=cols,
-            spatial_scale=scales[level],
-            sampling_ratio=sampling_ratio,
-            aligned=aligned,
-        )
+        bins = pool(tf.switch_case(level, [lambda x=x: x for x in maps]), subset, level)
         return level + 1, parts.write(
             level, tf.reshape(bins, [subset.count, rows * cols * channels])
         )
@@ -75,6 +78,8 @@ def _levels_of(
 ) -> tf.Tensor:
     """Counts the levels after the first whose least area a box has. No logarithm has to round."""
     sides = tf.maximum(boxes[:, 2:] - boxes[:, :2], 0)
-    areas = tf.cast(sides[:, :1] * sides[:, 1:], tf.float64)
     least = (canonical_size * 2.0 ** (np.arange(1, levels) - canonical_level - 1e-6)) ** 2
-    return tf.reduce_sum(tf.cast(areas >= least, tf.int32), 1)
+    # Rounded up, so that float32 areas compare as they would in float64.
+    rounded = least.astype(np.float32)
+    least = np.where(rounded < least, np.nextafter(rounded, np.float32(np.inf)), rounded)
+    return tf.reduce_sum(tf.cast(sides[:, :1] * sides[:, 1:] >= least, tf.int32), 1)

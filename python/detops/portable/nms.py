@@ -1,21 +1,26 @@
 """Greedy non-maximum suppression, of upright and of rotated boxes.
 
-TensorFlow's own turns flipped boxes round and knows no labels, and moving each label's boxes apart
-would round their overlaps differently. So overlaps are computed here, for a round of candidates at
-a time, and only the greedy choice within a round is TensorFlow's.
+TensorFlow's own knows no labels, and moving each label's boxes apart rounds their overlaps
+differently. So overlaps are computed here, for a round of candidates at a time, and only the greedy
+choice within a round is TensorFlow's. Rounds have no fixed size, so an edge runtime does move the
+boxes apart for its own op, and keeps rotated boxes one at a time.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from detops._tracing import for_edge
 from detops.arguments import sizes
 from detops.arguments.assertions import after, refuse, require_shape
 from detops.boxes import box_iou
 from detops.portable.arithmetic import all_finite
+from detops.portable.edge_nms import edge_nms
+from detops.portable.greedy import keep_best_in_turn
 from detops.portable.rotated_box_iou import frames_of, overlaps_of
 
 ROUND = 128
@@ -27,7 +32,10 @@ Overlaps: TypeAlias = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
 def nms(boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, **attrs: Any) -> Kept:
+    is_labelled = labels.shape[-1] != 0
     boxes, scores, labels = checked_candidates("nms", boxes, 4, scores, labels)
+    if for_edge():
+        return edge_nms(ordered_corners(boxes), scores, labels if is_labelled else None, **attrs)
     return _suppress(box_iou, ordered_corners(boxes), scores, labels, **attrs)
 
 
@@ -42,9 +50,29 @@ def rotated_nms(boxes: tf.Tensor, scores: tf.Tensor, labels: tf.Tensor, **attrs:
             overlaps_of(frames_of(some)[:, :, None], frames_of(others)[:, None]), tf.float32
         )
 
-    return _suppress(
-        overlaps, *checked_candidates("rotated_nms", boxes, 5, scores, labels), **attrs
-    )
+    boxes, scores, labels = checked_candidates("rotated_nms", boxes, 5, scores, labels)
+    if for_edge():
+        return _rotated_in_turn(boxes, scores, labels, **attrs)
+    return _suppress(overlaps, boxes, scores, labels, **attrs)
+
+
+def _rotated_in_turn(
+    boxes: tf.Tensor,
+    scores: tf.Tensor,
+    labels: tf.Tensor,
+    max_outputs: int,
+    iou_threshold: float,
+    score_threshold: float,
+) -> Kept:
+    frames = frames_of(boxes)
+
+    def suppress(pick: Any, state: Any) -> tuple[tf.Tensor, Any]:
+        ious = overlaps_of(frames, frames_of(pick(boxes)))
+        return tf.where((labels == pick(labels)) & (ious > iou_threshold), -math.inf, scores), state
+
+    eligible = tf.where(all_finite(boxes), scores, -math.inf)
+    indices, _, counts = keep_best_in_turn(eligible, score_threshold, max_outputs, suppress)
+    return indices, counts
 
 
 def checked_candidates(
@@ -57,7 +85,7 @@ def checked_candidates(
         require_shape(function, "scores", scores, shape),
     ]
     if labels.shape[-1] == 0:
-        labels = tf.zeros(tf.shape(boxes)[:2], tf.int32)
+        labels = tf.zeros(shape, tf.int32)
     else:
         checks += [
             require_shape(function, "labels", labels, shape),

@@ -8,7 +8,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from detops.portable.fallbacks import FALLBACKS, run_fallback
+from detops._tracing import for_edge
+from detops.portable.fallbacks import FALLBACKS, NOT_FOR_EDGE, run_fallback
 from detops_kernels import OPS
 
 PREFIX = "Detops"
@@ -25,7 +26,7 @@ def make_portable(graph: tf.compat.v1.GraphDef) -> None:
     """Rewrites `graph`, which must hold its shapes (`add_shapes=True`), in place.
 
     Raises:
-        ValueError: The graph computes a gradient of one of our ops.
+        ValueError: The graph holds one of our ops that has no fallback.
     """
     fallbacks = _TracedFallbacks()
     _rewrite(graph.node, {}, fallbacks)
@@ -57,15 +58,30 @@ def _rewrite(nodes: Any, arguments: dict[str, Any], fallbacks: _TracedFallbacks)
     renamed = {}
     for node, input_shapes in zip(ours, shapes, strict=True):
         op = node.op.removeprefix(PREFIX)
-        if op not in FALLBACKS:
-            raise ValueError(
-                f"The model computes a gradient ({node.op}, at {node.name}), and only forward "
-                'ops have a fallback in stock ops. Export it with ops="native".'
-            )
+        _require_fallback(node, input_shapes)
         for index, output in enumerate(OPS[op].outputs):
             renamed[f"{node.name}:{output}:0"] = f"{node.name}:output:{index}"
         _make_call(node, fallbacks.of(node, input_shapes))
     return renamed
+
+
+def _require_fallback(node: NodeDef, shapes: list[tf.TensorShape]) -> None:
+    op, place = node.op.removeprefix(PREFIX), f"{node.op}, at {node.name}"
+    if op not in FALLBACKS:
+        raise ValueError(
+            f"The model computes a gradient ({place}), and only forward ops have a fallback in "
+            'stock ops. Export it as a SavedModel, with ops="native".'
+        )
+    if for_edge() and op in NOT_FOR_EDGE:
+        raise ValueError(
+            f"LiteRT and ONNX have no form of {NOT_FOR_EDGE[op]} ({place}). Export the model "
+            "without it, or as a SavedModel."
+        )
+    if for_edge() and not all(shape.is_fully_defined() for shape in shapes):
+        raise ValueError(
+            f"For LiteRT and ONNX, an op's inputs must have fixed shapes, but one ({place}) has "
+            f"{', '.join(map(str, shapes))}. Pad them, in place of selecting rows."
+        )
 
 
 def _shapes(owner: Any, attr: str) -> Any:

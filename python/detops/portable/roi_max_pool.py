@@ -5,12 +5,14 @@ Four such windows cover any bin, so a bin costs four reads whatever its size.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 
 import tensorflow as tf
 
+from detops._tracing import for_edge
 from detops.arguments import real_type, sizes
-from detops.portable.arithmetic import clamp, round_half_away
+from detops.portable.arithmetic import clamp, index_type, round_half_away
 from detops.portable.rois import Rois
 
 
@@ -19,22 +21,24 @@ def roi_max_pool(
 ) -> tf.Tensor:
     regions = Rois("roi_pool", rois, features)
     _, height, width, channels = sizes(features, tf.int64)
-    corners = round_half_away(clamp(regions.boxes * spatial_scale, -(2.0**48), 2.0**48))
-    x1, y1, x2, y2 = tf.unstack(tf.cast(corners, tf.int64), 4, axis=1)
+    farthest = 2.0**22 if for_edge() else 2.0**48  # so that no index overflows
+    corners = round_half_away(clamp(regions.boxes * spatial_scale, -farthest, farthest))
+    x1, y1, x2, y2 = tf.unstack(tf.cast(corners, index_type()), 4, axis=1)
     per_bin = [
         regions.images[:, None, None],
         *(edges[:, :, None] for edges in _edges(y1, y2, rows, height)),
         *(edges[:, None, :] for edges in _edges(x1, x2, cols, width)),
     ]
-    grid = tf.cast(tf.stack([regions.count, rows, cols]), tf.int64)
+    grid = tf.cast(tf.stack([regions.count, rows, cols]), index_type())
     bins = tf.stack([tf.reshape(tf.broadcast_to(x, grid), [-1]) for x in per_bin])
-    pooled = _maxima(tf.cast(features, real_type(features.dtype)), bins)
+    maxima = _maxima_of_all_spans if for_edge() else _maxima
+    pooled = maxima(tf.cast(features, real_type(features.dtype)), bins)
     return regions.listed(tf.cast(pooled, features.dtype), rows, cols, channels)
 
 
 def _edges(first: tf.Tensor, last: tf.Tensor, count: int, size: tf.Tensor) -> list[tf.Tensor]:
     """Where each bin begins and ends along one axis: `(rois, count)` twice."""
-    shares = tf.maximum(last - first + 1, 1)[:, None] * tf.range(count + 1, dtype=tf.int64)
+    shares = tf.maximum(last - first + 1, 1)[:, None] * tf.range(count + 1, dtype=index_type())
     edges = shares[:, :-1] // count, (shares[:, 1:] + (count - 1)) // count
     return [clamp(first[:, None] + edge, 0, size) for edge in edges]
 
@@ -64,6 +68,34 @@ def _maxima(features: tf.Tensor, bins: tf.Tensor) -> tf.Tensor:
     heights = (bottom - top) * tf.cast((image >= 0) & (tf.shape(features)[3] > 0), tf.int64)
     zeros = tf.zeros([tf.size(image), tf.shape(features)[3]], features.dtype)
     return _for_each_span(features, 1, heights, pool_rows, zeros)
+
+
+def _maxima_of_all_spans(features: tf.Tensor, bins: tf.Tensor) -> tf.Tensor:
+    """As `_maxima`, in fixed shapes: it keeps the table of every span, and reads them at once."""
+    image, top, bottom, left, right = tf.unstack(bins, 5)
+    _, height, width, channels = features.shape
+    tables, windows = features, []
+    for axis, begin, end in (1, top, bottom), (2, left, right):
+        size = features.shape[axis]
+        spans = [1 << level for level in range(size.bit_length())]
+        levels = [tables]
+        for span in spans[:-1]:
+            ahead = tf.gather(levels[-1], tf.minimum(tf.range(size) + span, size - 1), axis=axis)
+            levels.append(tf.maximum(levels[-1], ahead))
+        level = tf.reduce_sum(tf.cast((end - begin)[:, None] >= spans, tf.int32), 1)
+        level = tf.maximum(level - 1, 0)
+        image += level * tables.shape[0]
+        windows.append([begin, end - tf.gather(spans, level)])
+        tables = tf.concat(levels, 0)
+
+    cells = tf.pad(tf.reshape(tables, [-1, channels]), [[0, 1], [0, 0]])
+    zeros = cells.shape[0] - 1
+    filled = (bins[0] >= 0) & (bottom > top) & (right > left)
+    a, b, c, d = (
+        tf.gather(cells, tf.where(filled, (image * height + y) * width + x, zeros))
+        for y, x in itertools.product(*windows)
+    )
+    return tf.maximum(tf.maximum(a, b), tf.maximum(c, d))
 
 
 def _for_each_span(

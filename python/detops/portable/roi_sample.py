@@ -8,13 +8,21 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from detops._tracing import for_edge
 from detops.arguments import real_type, sizes
 from detops.arguments.assertions import after, refuse, require_shape
 from detops.portable import sample_positions
-from detops.portable.arithmetic import all_finite, clamp, exceeds
+from detops.portable.arithmetic import all_finite, clamp, exceeds, index_type
 from detops.portable.rois import Rois
 from detops.portable.sample_positions import Extent, Samples
-from detops.portable.taps import Taps, in_pieces, weighted_sums, with_nan_rows
+from detops.portable.taps import (
+    Taps,
+    in_pieces,
+    linear_taps,
+    sum_over,
+    weighted_sums,
+    with_nan_rows,
+)
 
 FUNCTIONS = {
     "bilinear": "roi_pool",
@@ -23,6 +31,8 @@ FUNCTIONS = {
     "deformable": "deformable_psroi_pool",
 }
 MAX_SAMPLES = 65536
+EDGE_SAMPLES = 64
+"""An edge runtime takes a bin's samples in turn: along a side, this many or the map's cells."""
 
 
 def roi_sample(
@@ -62,45 +72,64 @@ def sample_bins(
     table = _planes(tf.cast(features, real), groups, classes)
     height, width = sizes(table, tf.int64)[1:3]
     planes = _parts(rows, group_rows)[:, None] * group_cols + _parts(cols, group_cols)
-    planes = planes[..., None] + tf.range(classes, dtype=tf.int64) * groups
+    planes = planes[..., None] + tf.range(classes, dtype=index_type()) * groups
     if offsets is not None:
         offsets = tf.reshape(offsets, [regions.count, *sizes(offsets, tf.int64)[2:4], classes, 2])
 
-    def samples_of(extent: Extent, shift: tf.Tensor) -> Samples:
+    def samples_of(extent: Extent, shift: tf.Tensor, index: tf.Tensor) -> Samples:
         if method == "bilinear":
             return sample_positions.bilinear(extent)
         if method == "align":
-            return sample_positions.align(extent, spatial_scale, aligned, sampling_ratio)
+            return sample_positions.align(extent, spatial_scale, aligned, sampling_ratio, index)
         if method == "average":
-            return sample_positions.average(extent, spatial_scale)
+            return sample_positions.average(extent, spatial_scale, index)
         return sample_positions.deformable(
             extent, spatial_scale, sampling_ratio, offset_scale * shift
         )
 
-    def most_samples(extent: Extent) -> tf.Tensor:
+    def adaptive_counts(extent: Extent) -> tf.Tensor:
         if method == "average":
-            return tf.reduce_max(sample_positions.covered_cells(extent, spatial_scale)[1])
-        if method == "align" and not sampling_ratio:
-            counts = sample_positions.aligned_bins(extent, spatial_scale, aligned, 0)[2]
-            return tf.reduce_max(within_limit(regions, tf.reshape(counts, [-1]), MAX_SAMPLES))
-        return tf.constant(float(sampling_ratio))
+            return sample_positions.covered_cells(extent, spatial_scale)[1]
+        return sample_positions.aligned_bins(extent, spatial_scale, aligned, 0)[2]
 
-    def pool(piece: slice) -> tf.Tensor:
+    def most_samples(extent: Extent) -> tf.Tensor:
+        counts = adaptive_counts(extent)
+        if method == "align":
+            counts = within_limit(regions, tf.reshape(counts, [-1]), MAX_SAMPLES, features)
+        return tf.maximum(tf.reduce_max(counts), 1)
+
+    def every_sample(extent: Extent) -> tf.Tensor:
+        if is_adaptive:
+            return tf.range(tf.maximum(tf.reduce_max(adaptive_counts(extent)), 1))
+        return tf.range(sampling_ratio, dtype=tf.float32)
+
+    def pool(piece: slice, sample: list[tf.Tensor] | None = None) -> tf.Tensor:
+        """Takes each bin's samples, or only the one of a given row and column."""
         images = regions.images[piece][:, None, None, None]
         live = (images >= 0) & (height * width > 0)
         shifts = tf.zeros([2], real) if offsets is None else _shifts(offsets[piece], rows, cols)
         y, x = _extents(regions.boxes[piece], rows, cols, height, width)
-        ys = _taps(samples_of(y, shifts[..., 1:]), live[..., None], height, real)
-        xs = _taps(samples_of(x, shifts[..., :1]), live[..., None], width, real)
+        along_y, along_x = sample or (every_sample(y), every_sample(x))
+        ys = _taps(samples_of(y, shifts[..., 1:], along_y), live[..., None], height, real)
+        xs = _taps(samples_of(x, shifts[..., :1], along_x), live[..., None], width, real)
         sums = weighted_sums(table, images * (height * width * classes * groups) + planes, ys, xs)
         return sums if offsets is None else with_nan_rows(sums, live & ~all_finite(shifts))
 
-    along_y, along_x = (
-        tf.cast(tf.maximum(most_samples(extent), 1), tf.int64)
-        for extent in _extents(regions.boxes, rows, cols, height, width)
-    )
-    taps = 4 * tf.minimum(along_y, height) * tf.minimum(along_x, width)
-    cost = rows * cols * classes * (taps + along_y + along_x)
+    is_adaptive = method == "average" or (method == "align" and not sampling_ratio)
+    down = across = max(sampling_ratio, 1)
+    if is_adaptive:
+        extents = _extents(regions.boxes, rows, cols, height, width)
+        down, across = (tf.cast(most_samples(extent), index_type()) for extent in extents)
+    if is_adaptive and for_edge():
+        return sum_over(
+            down * across,
+            lambda n: pool(slice(None), [tf.cast([x], real) for x in (n // across, n % across)]),
+            [regions.count * rows * cols, table.shape[-1]],
+        )
+    taps = 4 * down * across
+    if is_adaptive:  # Samples that share cells are merged.
+        taps = tf.minimum(taps, tf.cast(4 * height * width, index_type()))
+    cost = rows * cols * classes * (taps + down + across)
     return tf.cast(in_pieces(pool, regions.count, cost, real), features.dtype)
 
 
@@ -124,16 +153,19 @@ def _check_offsets(function: str, offsets: tf.Tensor, rois: tf.Tensor, classes: 
     return [require_shape(function, "offsets", offsets, shape)]
 
 
-def within_limit(regions: Rois, counts: tf.Tensor, limit: int) -> tf.Tensor:
+def within_limit(regions: Rois, counts: tf.Tensor, limit: int, features: tf.Tensor) -> tf.Tensor:
     """Returns each ROI's samples along a bin, having refused too many."""
+    if for_edge():
+        limit = min(limit, max(EDGE_SAMPLES, *features.shape[1:3]))
+    too_many = exceeds(counts, limit)
     check = regions.refuse(
-        exceeds(counts, limit),
+        too_many,
         lambda row: [
             *(", ", regions.boxes[row], f", is past the limit of {limit} samples along a "),
             "bin. Clip it to the image, or set `sampling_ratio`.",
         ],
     )
-    return after([check], counts)
+    return after([check], tf.where(too_many, 0.0, counts))
 
 
 def _planes(features: tf.Tensor, groups: int, classes: Any) -> tf.Tensor:
@@ -148,7 +180,7 @@ def _planes(features: tf.Tensor, groups: int, classes: Any) -> tf.Tensor:
 
 def _parts(bins: int, parts: Any) -> tf.Tensor:
     """The part of each bin, where the bins are shared evenly among `parts`."""
-    return tf.range(bins, dtype=tf.int64) * parts // bins
+    return tf.range(bins, dtype=index_type()) * parts // bins
 
 
 def _shifts(offsets: tf.Tensor, rows: int, cols: int) -> tf.Tensor:
@@ -168,9 +200,17 @@ def _extents(boxes: tf.Tensor, rows: int, cols: int, height: Any, width: Any) ->
 
 
 def _taps(samples: Samples, live: tf.Tensor, size: Any, real: tf.DType) -> Taps:
-    """Merges the samples that share cells: 4 x 4 samples often need 9 reads, and not 64."""
     positions = clamp(tf.cast(samples.positions, real), 0, size - 1)
     weights = tf.where(samples.kept & live, 1 / tf.cast(samples.divisor, real), tf.zeros([], real))
+    if not for_edge():
+        return _merged_taps(positions, weights)
+    cells, shares = linear_taps(positions, size, weights > 0)
+    shape = [*cells.shape[:4], -1]
+    return Taps(tf.reshape(cells, shape), tf.reshape(shares * weights[..., None], shape))
+
+
+def _merged_taps(positions: tf.Tensor, weights: tf.Tensor) -> Taps:
+    """Merges the samples that share cells: 4 x 4 samples often need 9 reads, and not 64."""
     floors = tf.floor(positions)
     fractions, cells = positions - floors, tf.cast(floors, tf.int64)
 

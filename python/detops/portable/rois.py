@@ -8,16 +8,20 @@ from typing import Any, Self
 
 import tensorflow as tf
 
+from detops._tracing import for_edge
 from detops.arguments import sizes
 from detops.arguments.assertions import after, refuse, require_shape
-from detops.portable.arithmetic import all_finite
+from detops.portable.arithmetic import all_finite, index_type
+from detops.portable.taps import with_nan_rows
 
 
 class Rois:
     """The rows of all lists in one, checked.
 
+    An edge runtime cannot raise an error, so there a bad row is pooled as padding and gives NaN.
+
     Attributes:
-        images: Int64 `(count,)`; -1 for padding.
+        images: `(count,)`; -1 for padding.
         boxes: `(count, coordinates)`; zeros for padding.
     """
 
@@ -30,6 +34,7 @@ class Rois:
         self._rows: tf.Tensor | None = None
         batch = sizes(features, tf.int64)[0]
         self.count = self._lists * self._length
+        self._refused = tf.zeros([self.count], tf.bool)
 
         if self._indexed:
             rows = tf.reshape(rois, [self.count, width])
@@ -45,13 +50,14 @@ class Rois:
         else:
             check = require_shape(function, "rois", rois, [batch, self._length, coordinates])
             boxes = tf.reshape(after([check], rois), [self.count, coordinates])
-            images = tf.range(self.count, dtype=tf.int64) // tf.cast(self._length, tf.int64)
+            images = tf.range(self.count, dtype=index_type()) // tf.cast(self._length, index_type())
 
-        self.images = tf.cast(after([check], images), tf.int64)
+        self.images = tf.cast(after([check], images), index_type())
         finite = self.refuse(
             (self.images >= 0) & ~all_finite(boxes),
             lambda row: [" must be finite, but its box is ", boxes[row], "."],
         )
+        self.images = tf.where(self._refused, tf.constant(-1, index_type()), self.images)
         self.boxes = tf.where(self.images[:, None] >= 0, after([finite], boxes), 0.0)
 
     def subset(self, rows: tf.Tensor) -> Self:
@@ -60,6 +66,13 @@ class Rois:
         chosen._rows, chosen.count = rows, tf.size(rows, tf.int64)
         chosen.images, chosen.boxes = tf.gather(self.images, rows), tf.gather(self.boxes, rows)
         return chosen
+
+    def masked(self, chosen: tf.Tensor) -> Self:
+        """All the rows, with those that are not `chosen` as padding."""
+        masked = copy.copy(self)
+        masked.images = tf.where(chosen, self.images, tf.constant(-1, index_type()))
+        masked.boxes = tf.where(chosen[:, None], self.boxes, 0.0)
+        return masked
 
     def refuse(self, bad: tf.Tensor, describe: Callable[[tf.Tensor], list[Any]]) -> tf.Tensor:
         """A check whose message starts by naming the first bad row."""
@@ -71,8 +84,12 @@ class Rois:
             )
             return [f"{self._function}: `rois` row ", *place, *describe(index)]
 
+        if for_edge():
+            self._refused |= bad
         return refuse(bad, message)
 
     def listed(self, pooled: tf.Tensor, *bins: Any) -> tf.Tensor:
         """Gives `pooled` the shape `(lists, rois, *bins)`."""
+        if for_edge():
+            pooled = with_nan_rows(tf.reshape(pooled, [self.count, -1]), self._refused)
         return tf.reshape(pooled, [self._lists, self._length, *bins])

@@ -1,4 +1,4 @@
-"""The overlap of rotated boxes, in float64. It follows `cc/common/boxes/rotated.h`.
+"""The overlap of rotated boxes, in float64 if there is any. It follows `cc/common/boxes/rotated.h`.
 
 In the first box's frame, clamping the second box's outline to the first leaves an outline of their
 intersection. Green's theorem gives its area edge by edge, so no polygon is ever clipped.
@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import tensorflow as tf
 
+from detops._tracing import for_edge
 from detops.arguments import sizes
 from detops.arguments.assertions import after, require_shape
-from detops.portable.arithmetic import all_finite
+from detops.portable.arithmetic import all_finite, index_type, widest_float
 from detops.portable.taps import in_pieces
 
 PAIR_COST = 16
@@ -28,7 +29,7 @@ def rotated_box_iou(boxes1: tf.Tensor, boxes2: tf.Tensor) -> tf.Tensor:
     ]
     first, second = map(frames_of, after(checks, (boxes1, boxes2)))
     first = tf.reshape(first, [6, batch * count, 1])
-    images = tf.range(batch * count, dtype=tf.int64) // tf.cast(count, tf.int64)
+    images = tf.range(batch * count, dtype=index_type()) // tf.cast(count, index_type())
 
     def compare(piece: slice) -> tf.Tensor:
         ious = overlaps_of(first[:, piece], tf.gather(second, images[piece], axis=1))
@@ -41,7 +42,7 @@ def rotated_box_iou(boxes1: tf.Tensor, boxes2: tf.Tensor) -> tf.Tensor:
 def frames_of(boxes: tf.Tensor) -> tf.Tensor:
     """From `(..., 5)` to `(6, ...)`: centre, half sides, cosine and sine. A bad box is a point."""
     usable = all_finite(boxes) & (boxes[..., 2] > 0) & (boxes[..., 3] > 0)
-    boxes = tf.cast(tf.where(usable[..., None], boxes, 0), tf.float64)
+    boxes = tf.cast(tf.where(usable[..., None], boxes, 0), widest_float())
     x, y, width, height, angle = tf.unstack(boxes, 5, -1)
     return tf.stack([x, y, width / 2, height / 2, tf.cos(angle), tf.sin(angle)])
 
@@ -64,25 +65,31 @@ def overlaps_of(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
         & (tf.abs(dx * cos2 + dy * sin2) < w2 + w1 * along + h1 * across)
         & (tf.abs(dy * cos2 - dx * sin2) < h2 + w1 * across + h1 * along)
     )
-    pairs, grid = tf.where(meet), tf.shape(meet, tf.int64)
-    x, y, cos, sin, w1, h1, w2, h2 = (
-        tf.gather_nd(tf.broadcast_to(value, grid), pairs)
-        for value in (x, y, cos, sin, w1, h1, w2, h2)
-    )
+    grid = sizes(meet, tf.int64)
+    placed = [tf.broadcast_to(value, grid) for value in (x, y, cos, sin, w1, h1, w2, h2)]
+    if for_edge():  # The pairs that meet have no fixed number.
+        return tf.where(meet, tf.reshape(_iou(*(tf.reshape(v, [-1]) for v in placed)), grid), 0)
+    pairs = tf.where(meet)
+    ious = _iou(*(tf.gather_nd(value, pairs) for value in placed))
+    return tf.tensor_scatter_nd_update(tf.zeros(grid, ious.dtype), pairs, ious)
+
+
+def _iou(*pairs: tf.Tensor) -> tf.Tensor:
+    """Takes the second box's centre and turn in the first's frame, and both boxes' half sides."""
+    x, y, cos, sin, w1, h1, w2, h2 = pairs
     u, v = (
-        tf.constant(signs, tf.float64) * half for signs, half in zip(CORNERS, (w2, h2), strict=True)
+        tf.constant(signs, half.dtype) * half for signs, half in zip(CORNERS, (w2, h2), strict=True)
     )
     shared = _area_within(x + (u * cos - v * sin), y + (u * sin + v * cos), w1, h1)
     ious = shared / (4 * (w1 * h1 + w2 * h2) - shared)
-    ious = tf.where(ious > 0, tf.minimum(ious, 1), 0)
-    return tf.tensor_scatter_nd_update(tf.zeros(grid, tf.float64), pairs, ious)
+    return tf.where(ious > 0, tf.minimum(ious, 1), 0)
 
 
 def _area_within(
     x: tf.Tensor, y: tf.Tensor, half_width: tf.Tensor, half_height: tf.Tensor
 ) -> tf.Tensor:
     """The integral of clamped x by clamped y round polygons whose corners are `(4, pairs)`."""
-    next_x, next_y = tf.roll(x, -1, 0), tf.roll(y, -1, 0)
+    next_x, next_y = (tf.gather(corners, [1, 2, 3, 0]) for corners in (x, y))
     start, end = _clip(y, half_height), _clip(next_y, half_height)
     moves = start != end
     rise = tf.where(moves, next_y - y, 1)

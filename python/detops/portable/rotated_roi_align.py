@@ -1,18 +1,20 @@
 """ROI align of rotated boxes. It follows `cc/ops/rotated_roi_align/geometry.h`.
 
 A turned grid is not separable, so each sample has its own taps. Samples are listed bin after bin
-without padding, and so one large ROI costs the others nothing.
+without padding, and so one large ROI costs the others nothing. Such a list has no fixed length, so
+an edge runtime takes one sample of every bin at a time.
 """
 
 from __future__ import annotations
 
 import tensorflow as tf
 
+from detops._tracing import for_edge
 from detops.arguments import real_type, sizes
-from detops.portable.arithmetic import clamp, pinned, quotient
+from detops.portable.arithmetic import clamp, index_type, pinned, quotient, widest_float
 from detops.portable.roi_sample import within_limit
 from detops.portable.rois import Rois
-from detops.portable.taps import Taps, in_pieces, linear_taps, weighted_sums
+from detops.portable.taps import Taps, in_pieces, linear_taps, sum_over, weighted_sums
 
 MAX_SAMPLES = 1024
 SAMPLE_COST = 8
@@ -39,33 +41,42 @@ def rotated_roi_align(
     counts = tf.fill(tf.shape(steps), float(sampling_ratio))
     if not sampling_ratio:
         counts = tf.math.ceil(steps)
-        counts = tf.minimum(counts, within_limit(regions, tf.reduce_max(counts, 0), MAX_SAMPLES))
+        most = within_limit(regions, tf.reduce_max(counts, 0), MAX_SAMPLES, features)
+        counts = tf.minimum(counts, most)
     counts = tf.where(regions.images >= 0, clamp(counts, 0, MAX_SAMPLES), 0)
-    angles = tf.cast(boxes[4], tf.float64)
+    angles = tf.cast(boxes[4], widest_float())
     turns = tf.cast(tf.stack([tf.cos(angles), tf.sin(angles)]), tf.float32)
-    per_bin = tf.cast(counts[0] * counts[1], tf.int64)
-    bins = tf.range(regions.count * rows * cols, dtype=tf.int64)
+    per_bin = tf.cast(counts[0] * counts[1], index_type())
+    bins = tf.range(regions.count * rows * cols, dtype=index_type())
 
-    def pool(piece: slice) -> tf.Tensor:
-        owners, index = _samples_of(tf.gather(per_bin, bins[piece] // (rows * cols)))
-        cell = tf.gather(bins[piece], owners)
+    def samples_at(cell: tf.Tensor, index: tf.Tensor) -> tuple[tf.Tensor, Taps, Taps]:
+        """The origins and taps of sample `index` of each bin in `cell`, if it has that many."""
         roi = cell // (rows * cols)
         centre, side, step, count, turn = (
             tf.gather(x, roi, axis=1) for x in (centres, sides, steps, counts, turns)
         )
-        across = tf.cast(count[0], tf.int64)
+        across = tf.cast(tf.maximum(count[0], 1), index_type())
+        live = index < tf.gather(per_bin, roi)
         place = tf.cast(tf.stack([cell % cols, cell // cols % rows]), tf.float32)
         within = tf.cast(tf.stack([index % across, index // across]), tf.float32) + 0.5
         local = pinned(place * step - side * 0.5) + pinned(within * quotient(step, count))
         (u, v), (cos, sin) = tf.unstack(local, 2), tf.unstack(turn, 2)
-        ys = _taps(pinned(centre[1] + u * sin) + v * cos, height, real)
-        xs = _taps(pinned(centre[0] + u * cos) - v * sin, width, real)
+        ys = _taps(pinned(centre[1] + u * sin) + v * cos, height, live, real)
+        xs = _taps(pinned(centre[0] + u * cos) - v * sin, width, live, real)
         ys = ys._replace(weights=ys.weights / tf.cast(count[0] * count[1], real)[:, None])
-        origins = tf.gather(regions.images, roi) * (height * width)
-        return weighted_sums(table, origins, ys, xs, (owners, tf.size(bins[piece], tf.int64)))
+        return tf.gather(regions.images, roi) * (height * width), ys, xs
 
-    cost = SAMPLE_COST * tf.maximum(tf.reduce_max(per_bin), 1)
-    pooled = in_pieces(pool, tf.size(bins), cost, real)
+    def pool(piece: slice) -> tf.Tensor:
+        owners, index = _samples_of(tf.gather(per_bin, bins[piece] // (rows * cols)))
+        samples = samples_at(tf.gather(bins[piece], owners), index)
+        return weighted_sums(table, *samples, (owners, tf.size(bins[piece], tf.int64)))
+
+    most = tf.maximum(tf.reduce_max(per_bin), 1)
+    if for_edge():
+        shape = [bins.shape[0], channels]
+        pooled = sum_over(most, lambda n: weighted_sums(table, *samples_at(bins, n)), shape)
+    else:
+        pooled = in_pieces(pool, tf.size(bins), SAMPLE_COST * most, real)
     return regions.listed(tf.cast(pooled, features.dtype), rows, cols, channels)
 
 
@@ -75,7 +86,7 @@ def _samples_of(counts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return samples.value_rowids(), samples.values
 
 
-def _taps(position: tf.Tensor, size: tf.Tensor, real: tf.DType) -> Taps:
+def _taps(position: tf.Tensor, size: tf.Tensor, live: tf.Tensor, real: tf.DType) -> Taps:
     """A sample within one cell of the map is moved onto it, and one further out counts as 0."""
-    kept = (position >= -1) & (position <= tf.cast(size, tf.float32))
+    kept = live & (position >= -1) & (position <= tf.cast(size, tf.float32))
     return linear_taps(clamp(tf.cast(position, real), 0, size - 1), size, kept)

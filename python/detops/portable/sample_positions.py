@@ -1,6 +1,7 @@
 """Where each ROI op samples a bin, along one axis. It follows `cc/ops/roi_align/geometry.h`.
 
-Tensors broadcast to `(rois, rows, cols, offset classes, samples)`.
+Tensors broadcast to `(rois, rows, cols, offset classes, samples)`. Where the ROI decides the
+number of samples, `index` says which of them are wanted.
 """
 
 from __future__ import annotations
@@ -56,9 +57,10 @@ def aligned_bins(
     )
 
 
-def align(extent: Extent, scale: float, aligned: bool, sampling_ratio: int) -> Samples:
+def align(
+    extent: Extent, scale: float, aligned: bool, sampling_ratio: int, index: tf.Tensor
+) -> Samples:
     start, step, count = aligned_bins(extent, scale, aligned, sampling_ratio)
-    index = _up_to(count)
     positions = pinned(start + extent.bin * step) + quotient((index + 0.5) * step, count)
     return Samples(
         positions, (index < count) & (positions >= -1) & (positions <= extent.size), count
@@ -72,9 +74,8 @@ def covered_cells(extent: Extent, scale: float) -> tuple[tf.Tensor, tf.Tensor]:
     return begin, clamp(tf.math.ceil((extent.bin + 1) * step + start), 0, extent.size) - begin
 
 
-def average(extent: Extent, scale: float) -> Samples:
+def average(extent: Extent, scale: float, index: tf.Tensor) -> Samples:
     begin, count = covered_cells(extent, scale)
-    index = _up_to(count)
     return Samples(begin + index, index < count, count)
 
 
@@ -97,7 +98,3 @@ def _rounded_bins(extent: Extent, scale: float, shift: float) -> tuple[tf.Tensor
     length = pinned((round_half_away(extent.high) + 1) * scale - shift) - start
     length = tf.where(length > 0.1, length, 0.1)
     return start, length, quotient(length, extent.bins)
-
-
-def _up_to(counts: tf.Tensor) -> tf.Tensor:
-    return tf.range(tf.maximum(tf.reduce_max(counts), 1.0))

@@ -11,6 +11,7 @@ from detops.data import Dataset
 from detops.data.fingerprints import fingerprints, split_fingerprints
 from detops.data.progress import with_progress
 from detops.training.average_precision import Curve, Truth, class_curves
+from detops.training.exported import ExportedDetector
 from detops.training.found import Found
 from detops.training.prediction import Predictor
 
@@ -18,7 +19,10 @@ FALLBACK_THRESHOLD = 0.5
 
 
 def evaluate(
-    model: keras.Model | Predictor, dataset: Dataset, *, include_trained: bool = False
+    model: keras.Model | ExportedDetector | Predictor,
+    dataset: Dataset,
+    *,
+    include_trained: bool = False,
 ) -> dict[str, Any]:
     """Scores a detector by COCO's rules, in the pixels of the original images.
 

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import os
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ from detops.models.description import MOST_TILE_OVERLAP, describe
 from detops.models.files import find_model, load_model
 from detops.models.other_backbones import input_size
 from detops.training import seams
+from detops.training.exported import ExportedDetector
 from detops.training.found import Found
 
 BATCH_SIZE = 8
@@ -41,7 +41,8 @@ class Predictor:
     """Runs a detector on images as they are, and scales the boxes back.
 
     Args:
-        model: An `SSD`, an `RFCN`, or any Keras model from RGB images of 0 to 255 to `Detections`.
+        model: An `SSD`, an `RFCN`, an `ExportedDetector`, or any Keras model from RGB images of 0
+            to 255 to `Detections`.
         image_size: `(height, width)` to stretch images to, for a model whose input has no fixed
             size. None gives it each image as it is.
         tile_size: Search each image in tiles of this `(height, width)`, or with False never. None
@@ -51,13 +52,16 @@ class Predictor:
 
     def __init__(
         self,
-        model: keras.Model,
+        model: keras.Model | ExportedDetector,
         *,
         image_size: IntPair | None = None,
         tile_size: TileSize = None,
     ) -> None:
         self.model = model
-        fixed = model.image_size if isinstance(model, Detector) else input_size(model)
+        if isinstance(model, ExportedDetector):
+            fixed = model.input_size
+        else:
+            fixed = model.image_size if isinstance(model, Detector) else input_size(model)
         self.image_size = fixed if image_size is None else int_pair("image_size", image_size)
         if fixed not in (None, self.image_size):
             raise ValueError(f"`image_size` is {image_size}, but the model takes {fixed}.")
@@ -88,10 +92,16 @@ class Predictor:
         if not isinstance(outputs, tuple | list) or len(outputs) != len(Detections._fields):
             shapes = keras.tree.map_structure(lambda x: str(x.shape), outputs)
             raise ValueError(f"The model must return `Detections`, but it returns {shapes}.")
-        *columns, counts = (output.numpy() for output in outputs)
+        *columns, counts = map(np.asarray, outputs)
         return [Found(*(x[row, :count] for x in columns)) for row, count in enumerate(counts)]
 
+    def network_inputs(self, image: Image) -> list[tf.Tensor]:
+        """What the model is given of one image: all of it or its tiles, at the model's own size."""
+        return [one.pixels for one in self._inputs(image)]
+
     def _trace(self, _limits: object) -> Callable[[tf.Tensor], Any]:
+        if isinstance(self.model, ExportedDetector):
+            return self.model.detect
         images = tf.TensorSpec([None, *(self.image_size or (None, None)), 3])
         return tf.function(lambda x: self.model(x), [images], autograph=False)
 
@@ -117,8 +127,9 @@ class Predictor:
         return tiles if learned and from_tiles and not learned.also_whole else tiles + whole
 
     def _overlap(self) -> float:
-        is_detector = isinstance(self.model, Detector)
-        return describe(self.model).tile_overlap if is_detector else MOST_TILE_OVERLAP
+        if isinstance(self.model, Detector):
+            return describe(self.model).tile_overlap
+        return getattr(self.model, "tile_overlap", MOST_TILE_OVERLAP)
 
     def _merge(self, parts: list[tuple[View, Found]]) -> Found:
         return seams.merge(parts, self._overlap(), getattr(self.model, "iou_threshold", 0.5))
@@ -135,8 +146,6 @@ def _in_image(found: Found, size: tuple[int, int], view: View) -> Found:
 def load_detector(path: str | os.PathLike[str]) -> Detector:
     """Loads a detector from a `.keras` file or a run's folder. Nothing is downloaded."""
     file = find_model(path)
-    if file.suffix != ".keras" or not zipfile.is_zipfile(file):
-        raise ValueError(f"{file} is not a .keras model file.")
     model = load_model(file)
     if not isinstance(model, Detector):
         raise ValueError(f"{file} holds a {type(model).__name__}, not a detops detector.")

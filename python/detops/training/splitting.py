@@ -37,11 +37,11 @@ def read_for_training(
     """
     reader = Reader(path)
     known = reader.splits
-    training_split = split or _with_role(known, "train") or _with_role(known, "trainval")
-    if training_split is None and len(known) > 1:
+    trained = split or training_split(reader)
+    if trained is None and len(known) > 1:
         raise ValueError(printable(f"Name the split of {path} to train on: {', '.join(known)}."))
-    dataset = reader.read(training_split)
-    report(f"{printable(training_split or 'all')}: {dataset.summary()}")
+    dataset = reader.read(trained)
+    report(f"{printable(trained or 'all')}: {dataset.summary()}")
 
     # A lone split is what is trained on, whatever it is called.
     validation_split = validation_split or (_with_role(known, "val") if len(known) > 1 else None)
@@ -55,6 +55,10 @@ def read_for_training(
         return dataset, validation
     report("there is no validation split, so no mAP will be shown")
     return dataset, None
+
+
+def training_split(reader: Reader) -> str | None:
+    return _with_role(reader.splits, "train") or _with_role(reader.splits, "trainval")
 
 
 def evaluation_split(reader: Reader) -> str | None:
