@@ -2,8 +2,8 @@
 #
 #   docker build -f examples/serving/Dockerfile -t detops-serving .
 #
-# This recipe has not been run. It compiles all of TensorFlow, so expect it to take hours.
-ARG SERVING_VERSION=2.21.0
+# This image has not been built. It compiles all of TensorFlow, so expect it to take hours.
+ARG SERVING_VERSION=2.20.0
 
 FROM tensorflow/serving:${SERVING_VERSION}-devel AS build
 WORKDIR /tensorflow-serving
@@ -16,7 +16,7 @@ RUN sed -i 's|^SUPPORTED_TENSORFLOW_OPS = |&["//tensorflow_serving/custom_ops/de
     grep -q custom_ops/detops tensorflow_serving/model_servers/BUILD
 
 # The options with which the -devel image builds the stock server. Add "--jobs=4" if memory is short.
-ARG BAZEL_OPTIONS="--config=release --config=kokoro"
+ARG BAZEL_OPTIONS="--config=release"
 RUN bazel build ${BAZEL_OPTIONS} \
         //tensorflow_serving/model_servers:tensorflow_model_server && \
     cp bazel-bin/tensorflow_serving/model_servers/tensorflow_model_server /tmp/

@@ -15,9 +15,10 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 
 
 def detect(address: str, model: str, files: list[bytes]) -> dict[str, np.ndarray]:
-    """Returns boxes, scores, labels, names and counts, each with a row for each image."""
+    """Returns boxes, scores, labels, names, counts and status, each with a row for each image."""
     request = PredictRequest(
-        model_spec={"name": model}, inputs={"images": tf.make_tensor_proto(files, tf.string)}
+        model_spec={"name": model, "signature_name": "serving_files"},
+        inputs={"images": tf.make_tensor_proto(files, tf.string)},
     )
     with grpc.insecure_channel(address) as channel:
         response = PredictionServiceStub(channel).Predict(request, timeout=60)
@@ -34,10 +35,15 @@ def main() -> None:
         found = detect(args.address, args.model, [path.read_bytes() for path in args.images])
     except (grpc.RpcError, OSError) as error:
         sys.exit(str(error))
+    failures = []
     for image, count in enumerate(found["counts"]):
+        if (status := found["status"][image].decode()) != "ok":
+            failures.append(f"{args.images[image]}: {status}")
         rows = (found[output][image, :count] for output in ("names", "scores", "boxes"))
         for name, score, box in zip(*rows, strict=True):
             print(args.images[image], name.decode(), score, *box, sep="\t")
+    if failures:
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":

@@ -14,11 +14,11 @@ from typing import Any
 
 
 def detect(model_url: str, files: list[bytes]) -> list[dict[str, Any]]:
-    """Returns the boxes, scores, labels, names and counts of each image."""
+    """Returns the boxes, scores, labels, names, counts and status of each image."""
     instances = [{"b64": base64.b64encode(file).decode()} for file in files]
     request = urllib.request.Request(
         f"{model_url}:predict",
-        json.dumps({"instances": instances}).encode(),
+        json.dumps({"signature_name": "serving_files", "instances": instances}).encode(),
         {"Content-Type": "application/json"},
     )
     with urllib.request.urlopen(request, timeout=60) as response:
@@ -36,9 +36,14 @@ def main() -> None:
         sys.exit(refusal.read().decode(errors="replace"))
     except OSError as error:
         sys.exit(str(error))
+    failures = []
     for path, found in zip(args.images, predictions, strict=True):
+        if found["status"] != "ok":
+            failures.append(f"{path}: {found['status']}")
         for row in range(found["counts"]):
             print(path, found["names"][row], found["scores"][row], *found["boxes"][row], sep="\t")
+    if failures:
+        sys.exit("\n".join(failures))
 
 
 if __name__ == "__main__":

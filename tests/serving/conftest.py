@@ -42,7 +42,9 @@ def native(detector, tmp_path_factory):
     """Made by the command, from a training run's folder."""
     run = tmp_path_factory.mktemp("run")
     detector.save(run / "model.keras")
-    assert main(["export", str(run), str(run / "served"), "--ops", "native"]) == 0
+    # Trying the warm-up requests takes seconds, and the tests run this model themselves.
+    with mock.patch.object(saved_model, "_answered_requests", return_value=[]):
+        assert main(["export", str(run), str(run / "served"), "--ops", "native"]) == 0
     return run / "served" / "1"
 
 

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import http.server
 import json
+import re
 import runpy
 import shutil
 import subprocess
@@ -20,6 +21,7 @@ from tests.serving.answers import assert_same_detections, printed_rows
 from tests.support.processes import CHECKOUT
 
 EXAMPLES = CHECKOUT / "examples" / "serving"
+COMPLAINT = rf"{re.escape(__file__)}: The image .* neither a JPEG nor a PNG file\."
 
 
 @pytest.fixture
@@ -36,10 +38,12 @@ def run_client(monkeypatch, capsys):
         monkeypatch.setenv(name, "127.0.0.1")
 
     def run(script, *arguments):
-        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+        """Adds a file that is no image. Returns the detections and the complaint."""
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments), __file__])
         capsys.readouterr()
-        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
-        return printed_rows(capsys.readouterr().out)
+        with pytest.raises(SystemExit) as stop:
+            runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+        return printed_rows(capsys.readouterr().out), stop.value.code
 
     return run
 
@@ -52,11 +56,13 @@ def predict(served, request):
 def test_warm_up_requests_are_prediction_logs_that_the_model_answers(protos, portable, served):
     records = tf.data.TFRecordDataset(str(portable / warmup.FILE)).as_numpy_iterator()
     logs = [protos.prediction_log_pb2.PredictionLog.FromString(record) for record in records]
-    requests = {
-        log.predict_log.request.model_spec.signature_name: log.predict_log.request for log in logs
-    }
-    batches = {name: len(predict(served, request)["counts"]) for name, request in requests.items()}
-    assert batches == {"serving_default": 2, "serving_pixels": 1}
+    requests = [log.predict_log.request for log in logs]
+    # One image each, since a server with `max_batch_size: 1` refuses more.
+    assert {len(predict(served, request)["counts"]) for request in requests} == {1}
+    assert {x.model_spec.signature_name for x in requests} == set(served.signatures)
+    for name in "serving_default", "serving_files":
+        own = [x.inputs["images"] for x in requests if x.model_spec.signature_name == name]
+        assert [x.string_val[0][:3] for x in own] == [b"\xff\xd8\xff", b"\x89PN"]
 
 
 def test_grpc_client(protos, run_client, served, images, detections):
@@ -73,10 +79,11 @@ def test_grpc_client(protos, run_client, served, images, detections):
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
     try:
-        rows = run_client("grpc_client.py", f"127.0.0.1:{port}", "detector", *images)
+        rows, complaint = run_client("grpc_client.py", f"127.0.0.1:{port}", "detector", *images)
     finally:
         server.stop(None).wait()
     assert_same_detections(rows, detections)
+    assert re.fullmatch(COMPLAINT, complaint)
 
 
 @contextlib.contextmanager
@@ -86,12 +93,10 @@ def rest_server(served):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
             assert self.path == "/v1/models/detector:predict"
-            instances = json.loads(self.rfile.read(int(self.headers["Content-Length"])))[
-                "instances"
-            ]
-            files = tf.constant([base64.b64decode(instance["b64"]) for instance in instances])
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            files = tf.constant([base64.b64decode(row["b64"]) for row in request["instances"]])
             try:
-                outputs = served.signatures["serving_default"](images=files)
+                outputs = served.signatures[request["signature_name"]](images=files)
             except tf.errors.InvalidArgumentError as error:
                 status, body = 400, {"error": error.message}
             else:
@@ -112,9 +117,11 @@ def rest_server(served):
 
 def test_rest_client(run_client, served, images, detections):
     with rest_server(served) as url:
-        assert_same_detections(run_client("rest_client.py", url, *images), detections)
-        with pytest.raises(SystemExit, match="neither a JPEG nor a PNG"):
-            run_client("rest_client.py", url, __file__)
+        rows, complaint = run_client("rest_client.py", url, *images)
+        _, refusal = run_client("rest_client.py", url, *[images[1]] * serving.MAX_BATCH)
+    assert_same_detections(rows, detections)
+    assert re.fullmatch(COMPLAINT, complaint)
+    assert f"limit of {serving.MAX_BATCH} images" in refusal
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")

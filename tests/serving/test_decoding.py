@@ -10,19 +10,24 @@ from PIL import ExifTags, Image
 
 from detops import serving
 from detops.data import load_picture
-from detops.serving.decoding import checked_files, decode_image
+from detops.serving.decoding import decode_image, read_headers
+from detops.serving.limits import check_rows
 from tests.data import writers
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (19, 26, 4), np.uint8)
 
 
-check = tf.function(checked_files, [tf.TensorSpec([None], tf.string)], autograph=False)
-decode_checked = tf.function(decode_image, [tf.TensorSpec([], tf.string)], autograph=False)
+headers_of = tf.function(read_headers, [tf.TensorSpec([None], tf.string)], autograph=False)
+decode_checked = tf.function(
+    decode_image, [tf.TensorSpec([], tf.string), tf.TensorSpec([], tf.int64)], autograph=False
+)
 
 
 def decode(file):
-    """As row 7 of a batch."""
-    return decode_checked(check(tf.constant([encoded("PNG")] * 7 + [file]))[7])
+    """As row 1 of a batch."""
+    orientations, problems = headers_of([encoded("PNG"), file])
+    check_rows(problems)
+    return decode_checked(file, orientations[1])
 
 
 def encoded(kind, mode="RGB", **options):
@@ -133,26 +138,20 @@ def claiming(kind, height, width):
     ],
 )
 def test_too_many_pixels(kind, height, width):
-    message = f"row 7 is {width} x {height}, .* limit of {serving.MAX_PIXELS} pixels"
+    message = f"row 1 is {width} x {height}, .* limit of {serving.MAX_PIXELS} pixels"
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         decode(claiming(kind, height, width))
 
 
 def test_sizes_at_the_limits_pass():
-    files = [claiming("PNG", 1, serving.MAX_SIDE)] + [claiming("JPEG", 8000, 8000)] * 15
-    assert check(tf.constant(files)).numpy().tolist() == files
-
-
-def test_too_many_pixels_in_all():
-    message = f"1024000000 pixels in all, past the limit of {serving.MAX_BATCH_PIXELS}"
-    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        check(tf.constant([claiming("PNG", 8000, 8000)] * 16))
+    files = [claiming("PNG", 1, serving.MAX_SIDE)] + [claiming("JPEG", 8000, 8000)] * 16
+    assert set(headers_of(files)[1].numpy()) == {b""}
 
 
 def test_too_many_bytes():
     file = encoded("JPEG").ljust(serving.MAX_BYTES, b"\0")
     assert decode(file).shape == (19, 26, 3)
-    with pytest.raises(tf.errors.InvalidArgumentError, match=f"row 7 has {len(file) + 1} bytes"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"row 1 has {len(file) + 1} bytes"):
         decode(file + b"\0")
 
 
@@ -166,5 +165,19 @@ def test_other_files(file):
 def test_file_cut_short(kind):
     file = encoded(kind)
     for length in 3, 16, 22, 40, len(file) // 2, len(file) - 40:
-        with pytest.raises(tf.errors.InvalidArgumentError):
-            decode(file[:length])
+        (orientation,), (problem,) = headers_of([file[:length]])
+        assert problem != "" or decode_checked(file[:length], orientation).shape == (0, 0, 3)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_no_damage_raises_an_error(kind):
+    rng = np.random.default_rng(0)
+    whole = np.frombuffer(encoded(kind, exif=exif(6, "<"), xmp=b"tiff:Orientation>3"), np.uint8)
+    for _ in range(1000):
+        file = whole.copy()
+        file[rng.integers(rng.choice([100, 700, len(file)]), size=3)] = rng.choice(
+            [0, 1, 16, 255], 3
+        )
+        (orientation,), (problem,) = headers_of([file.tobytes()])
+        assert problem != "" or decode_checked(file.tobytes(), orientation).shape[2] == 3

@@ -1,4 +1,4 @@
-"""A detector's two signatures."""
+"""A detector's signatures."""
 
 import struct
 
@@ -9,6 +9,7 @@ import tensorflow as tf
 import detops
 from detops import serving
 from detops.data import load_picture
+from detops.models import description
 from detops_cli.__main__ import main
 from tests.serving.answers import assert_same_detections, rows_of
 
@@ -29,15 +30,17 @@ def test_pixels_give_the_same(served, images, detections):
     assert_same_detections(rows_of([images[0]] * 2, outputs), want * 2)
 
 
-@pytest.mark.parametrize("signature", ["serving_default", "serving_pixels"])
+@pytest.mark.parametrize("signature", ["default", "pixels", "files", "raw"])
 def test_outputs_have_a_row_of_fixed_size_for_each_image(served, signature):
-    outputs = served.signatures[signature].structured_outputs
+    outputs = served.signatures[f"serving_{signature}"].structured_outputs
+    status = {"status": ("string", [None])} if signature in ("files", "raw") else {}
     assert {name: (x.dtype.name, x.shape.as_list()) for name, x in outputs.items()} == {
         "boxes": ("float32", [None, 16, 4]),
         "scores": ("float32", [None, 16]),
         "labels": ("int32", [None, 16]),
         "names": ("string", [None, 16]),
         "counts": ("int32", [None]),
+        **status,
     }
 
 
@@ -52,15 +55,23 @@ def test_padding_has_no_name(served, images):
 def test_bad_file_is_named_by_its_row(served, images):
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"row 1 \(6 bytes\) is neither"):
         ask(served, [images[0].read_bytes(), b"GIF89a"])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="row 1 is damaged or cut short"):
+        ask(served, [images[0].read_bytes(), images[0].read_bytes()[:-60]])
 
 
 @pytest.mark.parametrize("count", [0, serving.MAX_BATCH + 1])
 def test_batch_past_the_limits(served, images, count):
     message = f"limit of {serving.MAX_BATCH} images, but it holds {count}"
-    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        ask(served, [images[1].read_bytes()] * count)
-    with pytest.raises(tf.errors.InvalidArgumentError, match=message):
-        served.signatures["serving_pixels"](images=np.zeros((count, 1, 1, 3), np.uint8))
+    files = tf.constant([images[1].read_bytes()] * count, tf.string)
+    requests = {
+        "serving_default": {"images": files},
+        "serving_files": {"images": files},
+        "serving_pixels": {"images": np.zeros((count, 1, 1, 3), np.uint8)},
+        "serving_raw": {"images": files, "sizes": np.ones((count, 2), np.int32)},
+    }
+    for name, request in requests.items():
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            served.signatures[name](**request)
 
 
 @pytest.mark.parametrize("height, width", [(0, 5), (1, serving.MAX_SIDE + 1)])
@@ -76,13 +87,24 @@ def test_no_file_is_decoded_until_all_are_within_the_limits(served, images):
         ask(served, [cut_short] * 9 + [vast])
 
 
+def test_version_describes_its_detector(detector, portable, native):
+    for version in portable, native:
+        text = (version / "assets.extra" / "detops.json").read_text()
+        assert text == description.describe(detector).to_json()
+
+
 def test_signatures_are_fixed(detector, tmp_path):
     with pytest.raises(ValueError, match="input_signature"):
         detops.export(detector, tmp_path, input_signature=tf.TensorSpec([None, 8, 8, 3]))
 
 
 @pytest.mark.parametrize(
-    "content, message", [(None, "There is no model at"), (b"PK junk", "cannot be loaded")]
+    "content, message",
+    [
+        (None, "There is no model at"),
+        (b"PK\3\4 and no more", "cut short"),
+        (b"PK\5\6" + bytes(18), "cannot be loaded"),  # an empty archive
+    ],
 )
 def test_command_reports_a_bad_model_in_one_line(tmp_path, capsys, content, message):
     if content:

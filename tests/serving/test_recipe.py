@@ -64,6 +64,11 @@ def test_same_sources_and_backends_as_cmake(tmp_path):
     assert bazel_compilations() == sorted(cmake_compilations(tmp_path))
 
 
+def test_dockerfile_builds_a_released_server_as_its_own_image_does():
+    arguments = dict(re.findall(r"^ARG (\w+)=(.*)$", (RECIPE / "Dockerfile").read_text(), re.M))
+    assert arguments == {"SERVING_VERSION": "2.20.0", "BAZEL_OPTIONS": '"--config=release"'}
+
+
 def test_dockerfile_copies_what_exists_and_links_the_target(tmp_path):
     dockerfile = (RECIPE / "Dockerfile").read_text()
     copies = dict(re.findall(r"^COPY (?!--)(\S+) (\S+)$", dockerfile, re.MULTILINE))

@@ -35,10 +35,10 @@ SERVER = """
         config.graph_options.optimizer_options.opt_level = tf.OptimizerOptions.L0
         config.graph_options.optimizer_options.do_function_inlining = True
 
-    def answer(folder, requests):
+    def answer(folder, requests, name="serving_default"):
         with tf.Session(graph=tf.Graph(), config=config) as session:
             loaded = tf.saved_model.load(session, ["serve"], folder)
-            signature = loaded.signature_def["serving_default"]
+            signature = loaded.signature_def[name]
             outputs = {name: tensor.name for name, tensor in signature.outputs.items()}
             return [
                 session.run(outputs, {signature.inputs[name].name: x for name, x in inputs.items()})
@@ -70,14 +70,15 @@ def answers_of_the_server(jobs, folder):
 @pytest.fixture(scope="module")
 def answers(portable, images, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
-    files = [{"images": np.array([path.read_bytes() for path in images], object)}]
+    files = [path.read_bytes() for path in images]
+    files = [{"images": np.array([*files, files[0][:30], files[1][:-60]], object)}]
     # Export's last step, on a stored graph: tracing and saving one would take as long again.
     for name in "native", "newer":
         shutil.unpack_archive(NEWER / "native.zip", folder / name)
     finish_graph(folder / "newer", portable=True)
     stored = [dict(np.load(NEWER / "inputs.npz"))]
     jobs = {
-        "detector": (str(portable), files),
+        "detector": (str(portable), files, "serving_files"),
         "native": (str(folder / "native"), stored),
         "newer": (str(folder / "newer"), stored),
         "ramp": (str(detops.export(models.max_pooling(), folder)), [models.RAMP]),
@@ -87,6 +88,8 @@ def answers(portable, images, tmp_path_factory):
 
 def test_portable_detector_gives_the_native_detections(answers, images, detections):
     assert_same_detections(rows_of(images, answers["detector"][0]), detections)
+    damaged = b"The image is damaged or cut short."
+    assert answers["detector"][0]["status"].tolist() == [b"ok"] * 3 + [damaged] * 2
 
 
 def test_native_model_needs_the_library(answers):

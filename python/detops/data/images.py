@@ -122,14 +122,15 @@ def ends_whole(path: Path) -> bool:
 
 
 def _orientation(image: Image.Image) -> int:
+    """From the EXIF data, or else the XMP. `detops.serving.orientation` follows the same rules."""
     if image.format == "TIFF":  # Pillow turns these by itself.
         return UPRIGHT
     try:
         # The base class's method, since PNG's own would decode the whole image.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, UPRIGHT)
-    except (SyntaxError, struct.error):  # Viewers ignore damaged EXIF data too.
+    except (SyntaxError, ValueError, struct.error):  # Viewers ignore damaged EXIF data too.
         return UPRIGHT
-    return int(orientation) if orientation in range(1, 9) else UPRIGHT
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else UPRIGHT
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """Finding and loading a saved model, by its file or by the folder of the run that made it."""
 
 import os
+import zipfile
 from pathlib import Path
 
 import keras
 
 MODEL, CHECKPOINT = "model.keras", "checkpoint.npz"
+_ZIP_START = b"PK\x03\x04"
 
 
 def find_model(path: str | os.PathLike[str]) -> Path:
@@ -25,8 +27,22 @@ def holds_model(path: object) -> bool:
 
 
 def load_model(file: Path) -> keras.Model:
+    _check_archive(file)
     try:
         return keras.saving.load_model(file.absolute(), compile=False)
     except Exception as error:  # Keras passes on whatever a damaged part raises.
         cause = str(error).partition("\n")[0][:300]
         raise ValueError(f"{file} cannot be loaded: {cause}") from error
+
+
+def _check_archive(file: Path) -> None:
+    """Keras says "File not found" of a file that is no whole archive."""
+    if file.suffix in (".h5", ".hdf5"):  # Keras's older format
+        return
+    with open(file, "rb") as opened:
+        start, is_whole = opened.read(len(_ZIP_START)), zipfile.is_zipfile(opened)
+    if file.suffix != ".keras" or not (is_whole or _ZIP_START.startswith(start)):
+        raise ValueError(f"{file} is not a .keras model file.")
+    if not is_whole:
+        size = file.stat().st_size
+        raise ValueError(f"{file} is not a .keras model file: it is cut short at {size:,} bytes.")

@@ -2,44 +2,89 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from detops._images import BIT_DEPTHS, NEARLY_WHITE
-from detops.arguments.assertions import after, refuse
 from detops.serving import limits
-from detops.serving.headers import jpeg_orientation, png_orientation, png_size, starts_with
+from detops.serving.attempts import attempt
+from detops.serving.headers import jpeg_segments, png_chunks, png_size, starts_with
+from detops.serving.limits import problem
+from detops.serving.orientation import Metadata, jpeg_metadata, orientation_of, png_metadata
+
+DAMAGED = "is damaged or cut short."
 
 
-def checked_files(files: tf.Tensor) -> tf.Tensor:
-    """Returns the vector `files` if all are within the limits. It reads only their headers."""
-    files = after([limits.check_count(files), limits.check_bytes(files)], files)
-    sizes = tf.map_fn(
-        lambda item: _claimed_size(*item),
-        (files, tf.range(tf.size(files))),
-        fn_output_signature=tf.TensorSpec([2], tf.int64),
+def read_headers(files: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The orientation and the problem of each of the vector `files`. It decodes none."""
+    specs = tuple(tf.TensorSpec(shape, tf.int64) for shape in ([2], [], []))
+    sizes, blocks, orientations = tf.map_fn(
+        _read_header, files, fn_output_signature=specs, parallel_iterations=2
     )
-    return after([limits.check_sizes(sizes)], files)
+    lengths = tf.strings.length(files)
+    is_png = starts_with(files, b"\x89PNG\r\n\x1a\n") & starts_with(files, b"IHDR", 12)
+    is_damaged = (sizes[:, 0] < 0) | is_png & (lengths < 24)
+    return orientations, limits.first_problem(
+        problem(
+            lengths > limits.MAX_BYTES,
+            *("has ", lengths, f" bytes, past the limit of {limits.MAX_BYTES}."),
+        ),
+        problem(
+            ~(_is_jpeg(files) | is_png), "(", lengths, " bytes) is neither a JPEG nor a PNG file."
+        ),
+        problem(is_damaged, DAMAGED),
+        limits.size_problems(sizes),
+        problem(
+            blocks > limits.MAX_BLOCKS,
+            f"has a header past the limit of {limits.MAX_BLOCKS} segments or chunks.",
+        ),
+    )
 
 
-def decode_image(file: tf.Tensor) -> tf.Tensor:
-    """One of `checked_files` as upright uint8 RGB, `(height, width, 3)`."""
+def decode_image(file: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
+    """A file whose header has no problem as upright uint8 RGB, `(height, width, 3)`.
+
+    It is empty if the file is damaged.
+    """
 
     def from_jpeg() -> tf.Tensor:
         # The default transform is a faster, rougher one than Pillow's.
-        image = tf.io.decode_jpeg(file, channels=3, dct_method="INTEGER_ACCURATE")
-        return _upright(image, jpeg_orientation(file))
+        return _decoded(lambda x: tf.io.decode_jpeg(x, 3, dct_method="INTEGER_ACCURATE"), file, 3)
 
-    def from_png() -> tf.Tensor:
-        return _upright(_png_pixels(file), png_orientation(file))
+    image = tf.cond(_is_jpeg(file), from_jpeg, lambda: _png_pixels(file))
+    return tf.ensure_shape(_upright(image, orientation), [None, None, 3])
 
-    return tf.ensure_shape(tf.cond(_is_jpeg(file), from_jpeg, from_png), [None, None, 3])
+
+def _read_header(file: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The size, which is negative if it cannot be read; the number of blocks; the orientation."""
+
+    def of_jpeg() -> tuple[tf.Tensor, tf.Tensor, Metadata]:
+        # The decoder's own reading of the size, so that no file can show it another.
+        unknown = tf.constant([-1] * 3, tf.int64)
+        shape = attempt(lambda x: tf.io.extract_jpeg_shape(x, tf.int64), file, unknown)
+        segments = jpeg_segments(file)
+        return shape[:2], tf.size(segments.kinds, tf.int64), jpeg_metadata(segments)
+
+    def of_png() -> tuple[tf.Tensor, tf.Tensor, Metadata]:
+        chunks = png_chunks(file)
+        return png_size(file), tf.size(chunks.kinds, tf.int64), png_metadata(chunks)
+
+    size, blocks, metadata = tf.cond(_is_jpeg(file), of_jpeg, of_png)
+    return size, blocks, orientation_of(metadata)
+
+
+def _decoded(
+    decode: Callable[..., tf.Tensor], file: tf.Tensor, channels: int, dtype: tf.DType = tf.uint8
+) -> tf.Tensor:
+    return attempt(decode, file, tf.zeros([0, 0, channels], dtype))
 
 
 def _png_pixels(file: tf.Tensor) -> tf.Tensor:
     """By the rules of `detops.data.pixels`."""
 
     def from_16_bits() -> tf.Tensor:
-        samples = tf.io.decode_png(file, channels=4, dtype=tf.uint16)
+        samples = _decoded(lambda x: tf.io.decode_png(x, 4, tf.uint16), file, 4, tf.uint16)
         brightest = tf.cast(tf.reduce_max(samples[..., :3]), tf.int32)
         depth = tf.searchsorted([1 << bits for bits in BIT_DEPTHS], [brightest], side="right")[0]
         shift = tf.gather(BIT_DEPTHS, depth) - 8
@@ -52,34 +97,19 @@ def _png_pixels(file: tf.Tensor) -> tf.Tensor:
         mixed = tf.cast(colors, tf.int32) * weight + ground * (255 - weight)
         return tf.cast((mixed + 127) // 255, tf.uint8)
 
-    has_16_bits = starts_with(file, 24, b"\x10")
-    pixels = tf.cond(has_16_bits, from_16_bits, lambda: tf.io.decode_png(file, channels=4))
+    has_16_bits = starts_with(file, b"\x10", 24)
+    pixels = tf.cond(
+        has_16_bits, from_16_bits, lambda: _decoded(lambda x: tf.io.decode_png(x, 4), file, 4)
+    )
     colors, alpha = pixels[..., :3], pixels[..., 3:]
     least, most = tf.reduce_min(alpha), tf.reduce_max(alpha)
     # For opaque images of under 8 bits, TensorFlow fills in an alpha of as many bits.
-    is_filler = (least == most) & ~(has_16_bits | starts_with(file, 24, b"\x08"))
+    is_filler = (least == most) & ~(has_16_bits | starts_with(file, b"\x08", 24))
     return tf.cond((least < 255) & (most > 0) & ~is_filler, on_ground, lambda: colors)
 
 
 def _is_jpeg(file: tf.Tensor) -> tf.Tensor:
-    return starts_with(file, 0, b"\xff\xd8\xff")
-
-
-def _claimed_size(file: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
-    is_jpeg = _is_jpeg(file)
-    is_png = starts_with(file, 0, b"\x89PNG\r\n\x1a\n") & starts_with(file, 12, b"IHDR")
-    known = refuse(
-        ~(is_jpeg | is_png),
-        lambda: [
-            *("`images` row ", row, " (", tf.strings.length(file)),
-            " bytes) is neither a JPEG nor a PNG file.",
-        ],
-    )
-    return tf.cond(
-        after([known], is_jpeg),
-        lambda: tf.io.extract_jpeg_shape(file, tf.int64)[:2],
-        lambda: tf.stack(png_size(file)),
-    )
+    return starts_with(file, b"\xff\xd8\xff")
 
 
 def _upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:

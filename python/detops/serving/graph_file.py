@@ -10,6 +10,7 @@ from tensorflow.python.framework import meta_graph
 
 from detops.portable import make_portable
 from detops.portable.rewriting import PREFIX, nodes_of
+from detops.serving.native import require_ops_at_load
 
 PYTHON_OPS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
@@ -36,6 +37,8 @@ def finish_graph(folder: Path, portable: bool) -> None:
             f"`model` uses ops that TensorFlow Serving cannot run: {', '.join(foreign)}. Rewrite "
             "the layers that call Python, XLA or another op library in TensorFlow's own ops."
         )
+
+    require_ops_at_load(graph)
 
     # As tf.saved_model.save does, so that a server older than an attribute still loads the graph.
     meta_graph.strip_graph_default_valued_attrs(meta)

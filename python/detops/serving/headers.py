@@ -3,88 +3,90 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-MAX_BLOCKS = 64
-"""How many JPEG segments or PNG chunks are searched for EXIF data."""
+from detops.serving.limits import MAX_BLOCKS
 
-ORIENTATION_TAG = 0x0112
-_EXIF = b"Exif\0\0"
+_START_OF_SCAN = 0xDA
+_MARKERS_WITHOUT_LENGTH = [0xC8, *range(0xD0, 0xDA), *range(0xF0, 0xFE)]
+_SEARCH_BYTES = 1024
 
 
-def _cut(data: tf.Tensor, start: Any, length: Any) -> tf.Tensor:
+class Blocks(NamedTuple):
+    """The JPEG segments or PNG chunks before the pixels: `(count,)` each.
+
+    The count stops at one past `MAX_BLOCKS`.
+    """
+
+    kinds: tf.Tensor  # a marker's second byte, or a chunk's type
+    contents: tf.Tensor
+
+
+def cut(data: tf.Tensor, start: Any, length: Any) -> tf.Tensor:
     start = tf.minimum(tf.cast(start, tf.int64), tf.cast(tf.strings.length(data), tf.int64))
-    return tf.strings.substr(data, start, tf.cast(length, tf.int64))
+    return tf.strings.substr(data, start, tf.cast(length, tf.int64) + tf.zeros_like(start))
 
 
-def starts_with(data: tf.Tensor, start: Any, expected: bytes) -> tf.Tensor:
-    return _cut(data, start, len(expected)) == expected
+def starts_with(data: tf.Tensor, expected: bytes, start: int = 0) -> tf.Tensor:
+    return cut(data, start, len(expected)) == expected
 
 
-def _number(data: tf.Tensor, start: Any, width: int, little_endian: Any = False) -> tf.Tensor:
+def number(data: tf.Tensor, start: Any, width: int, little_endian: Any = False) -> tf.Tensor:
     """The unsigned integer of `width` bytes at `start`."""
-    digits = tf.io.decode_raw(_cut(data, start, width), tf.uint8, fixed_length=width)
-    digits = tf.cast(digits, tf.int64)
+    digits = tf.io.decode_raw(cut(data, start, width), tf.uint8, fixed_length=width)
     places = tf.constant([256**n for n in range(width)], tf.int64)
-    return tf.reduce_sum(digits * tf.where(little_endian, places, tf.reverse(places, [0])), -1)
+    places = tf.where(little_endian, places, tf.reverse(places, [0]))
+    return tf.reduce_sum(tf.cast(digits, tf.int64) * places, -1)
 
 
-def png_size(file: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def png_size(file: tf.Tensor) -> tf.Tensor:
     """Height and width."""
-    return _number(file, 20, 4), _number(file, 16, 4)
+    return number(file, [20, 16], 4)
 
 
-def jpeg_orientation(file: tf.Tensor) -> tf.Tensor:
-    def is_exif(at: tf.Tensor) -> tf.Tensor:
-        return starts_with(file, at, b"\xff\xe1") & starts_with(file, at + 4, _EXIF)
+def jpeg_segments(file: tf.Tensor) -> Blocks:
+    def read(at: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        # Decoders pass over whatever lies between segments.
+        window = tf.io.decode_raw(cut(file, at, _SEARCH_BYTES + 1), tf.uint8)
+        is_marker = (window[:-1] == 0xFF) & (window[1:] != 0xFF) & (window[1:] != 0)
+        gap = tf.concat([tf.where(is_marker)[:, 0], [_SEARCH_BYTES]], 0)[0]
+        at, found = at + gap, gap < _SEARCH_BYTES
+        marker = number(file, at + 1, 1)
+        has_length = found & tf.reduce_all(marker != _MARKERS_WITHOUT_LENGTH)
+        length = tf.maximum(number(file, at + 2, 2) - 2, 0) * tf.cast(has_length, tf.int64)
+        start = at + 2 * (tf.cast(found, tf.int64) + tf.cast(has_length, tf.int64))
+        kind, is_last = cut(file, at + 1, found), found & (marker == _START_OF_SCAN)
+        return kind, start, length, start + length, is_last
 
-    def length(at: tf.Tensor) -> tf.Tensor:
-        is_filler = starts_with(file, at, b"\xff\xff")
-        return tf.where(is_filler, tf.ones_like(at), 2 + _number(file, at + 2, 2))
+    return _walk(file, 2, read)
 
-    at = _find(2, length, lambda at: is_exif(at) | starts_with(file, at, b"\xff\xda"))
-    return _orientation(
-        tf.where(is_exif(at), _cut(file, at + 10, tf.maximum(length(at) - 10, 0)), "")
+
+def png_chunks(file: tf.Tensor) -> Blocks:
+    def read(at: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        kind, length = cut(file, at + 4, 4), number(file, at, 4)
+        is_last = tf.reduce_any(kind == [b"IDAT", b"fdAT"])
+        return kind, at + 8, length, at + 12 + length, is_last
+
+    return _walk(file, 8, read)
+
+
+def _walk(file: tf.Tensor, first: int, read: Callable[..., tuple[tf.Tensor, ...]]) -> Blocks:
+    """`read` gives a block's kind, its contents' start and length, its end, and if it is last."""
+    size = tf.cast(tf.strings.length(file), tf.int64)
+
+    def step(at: tf.Tensor, count: tf.Tensor, *lists: tf.TensorArray) -> tuple[Any, ...]:
+        kind, start, length, end, is_last = read(at)
+        contents = cut(file, start, length * tf.cast(~is_last, tf.int64))
+        lists = lists[0].write(count, kind), lists[1].write(count, contents)
+        end = tf.ensure_shape(tf.where(is_last, size, end), [])
+        return end, count + 1, *lists
+
+    lists = (tf.TensorArray(tf.string, 0, dynamic_size=True, element_shape=[]) for _ in range(2))
+    _, _, kinds, contents = tf.while_loop(
+        lambda at, count, *_: (at < size) & (count <= MAX_BLOCKS),
+        step,
+        (tf.constant(first, tf.int64), 0, *lists),
     )
-
-
-def png_orientation(file: tf.Tensor) -> tf.Tensor:
-    def is_exif(at: tf.Tensor) -> tf.Tensor:
-        return starts_with(file, at + 4, b"eXIf")
-
-    at = _find(
-        8,
-        lambda at: 12 + _number(file, at, 4),
-        lambda at: is_exif(at) | starts_with(file, at + 4, b"IDAT"),
-    )
-    return _orientation(tf.where(is_exif(at), _cut(file, at + 8, _number(file, at, 4)), ""))
-
-
-def _find(
-    first: int, length: Callable[..., tf.Tensor], stops: Callable[..., tf.Tensor]
-) -> tf.Tensor:
-    """Walks from block to block, and returns where the first one that `stops` it begins."""
-    return tf.while_loop(
-        lambda at: ~stops(at),
-        lambda at: (tf.ensure_shape(at + length(at), []),),
-        (tf.constant(first, tf.int64),),
-        maximum_iterations=MAX_BLOCKS,
-    )[0]
-
-
-def _orientation(exif: tf.Tensor) -> tf.Tensor:
-    """From 1 to 8 as EXIF numbers them, or 0 if the first directory has no such entry."""
-    little_endian = starts_with(exif, 0, b"II")
-    directory = _number(exif, 4, 4, little_endian)
-    count = _number(exif, directory, 2, little_endian)
-    table = _cut(exif, directory + 2, 12 * count)
-    entries = tf.cast(tf.io.decode_raw(table, tf.uint8), tf.int64)
-    entries = tf.reshape(entries[: tf.size(entries) // 12 * 12], [-1, 6, 2])
-    shorts = tf.reduce_sum(
-        entries * tf.cast(tf.where(little_endian, [1, 256], [256, 1]), tf.int64), -1
-    )
-    return tf.reduce_max(
-        tf.pad(tf.boolean_mask(shorts[:, 4], shorts[:, 0] == ORIENTATION_TAG), [[0, 1]])
-    )
+    return Blocks(kinds.stack(), contents.stack())

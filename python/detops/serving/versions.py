@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+from detops.serving.staging import staging_folder
 
 
 @dataclasses.dataclass
@@ -25,23 +26,26 @@ def check_base(path: str | os.PathLike[str]) -> None:
         raise ValueError(f"`path` must be a folder of versions, but {path} is itself a SavedModel.")
 
 
+def versions_in(base: Path) -> list[Path]:
+    """The newest first."""
+    names = [name for name in os.listdir(base) if name.isascii() and name.isdigit()]
+    return [base / name for name in sorted(names, key=int, reverse=True)]
+
+
 @contextlib.contextmanager
 def new_version(base: Path) -> Iterator[Version]:
     """Yields a folder to fill, which on success moves to the next number under `base`."""
-    base.mkdir(parents=True, exist_ok=True)
     # Within `base`, so that one rename moves it. Servers ignore names that are not numbers.
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=base) as staging:
-        # A folder of its own has the usual permissions, where the temporary one is private.
-        version = Version(Path(staging, "version"))
-        version.folder.mkdir()
+    with staging_folder(base) as folder:
+        version = Version(folder)
         yield version
-        version.folder = _publish(version.folder, base)
+        version.folder = _publish(folder, base)
 
 
 def _publish(folder: Path, base: Path) -> Path:
     while True:
-        numbers = [int(name) for name in os.listdir(base) if name.isascii() and name.isdigit()]
-        target = base / str(max(numbers, default=0) + 1)
+        newest = max((int(version.name) for version in versions_in(base)), default=0)
+        target = base / str(newest + 1)
         try:
             return folder.rename(target)
         except OSError:

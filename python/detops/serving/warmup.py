@@ -6,7 +6,7 @@ defines them requires a TensorFlow of its own.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,20 +17,21 @@ FILE = "assets.extra/tf_serving_warmup_requests"
 
 
 class Signature(NamedTuple):
-    """A function of named tensors that returns named tensors, and a request to warm it up."""
+    """A function of named tensors that returns named tensors, and requests to warm it up."""
 
     function: Any
     request: dict[str, tf.Tensor]
     request_is_a_guess: bool = False
+    more_requests: Sequence[dict[str, tf.Tensor]] = ()
 
 
-def write_warmup(folder: Path, requests: Mapping[str, Mapping[str, tf.Tensor]]) -> None:
-    """Writes one request, its inputs by name, for each signature in `requests`."""
+def write_warmup(folder: Path, requests: Sequence[tuple[str, Mapping[str, tf.Tensor]]]) -> None:
+    """Each request is the name of a signature, and its inputs by name."""
     if not requests:
         return
-    (folder / FILE).parent.mkdir()
+    (folder / FILE).parent.mkdir(exist_ok=True)
     with tf.io.TFRecordWriter(str(folder / FILE)) as writer:
-        for signature, inputs in requests.items():
+        for signature, inputs in requests:
             writer.write(_prediction_log(signature, inputs))
 
 
