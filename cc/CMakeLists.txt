@@ -4,6 +4,11 @@ file(GLOB cpu_sources CONFIGURE_DEPENDS ops/*/*cpu.cc)
 file(GLOB gpu_sources CONFIGURE_DEPENDS ops/*/*gpu.cu)
 
 add_library(detops_kernels SHARED ${shared_sources})
+# These files are small, and most of their time goes to the standard headers. So they are compiled
+# as one, and their private names must differ. Tools that read the compile commands need each file.
+if(NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+  set_target_properties(detops_kernels PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
 find_package(Threads REQUIRED)
 target_link_libraries(detops_kernels PRIVATE Threads::Threads)
 target_link_options(detops_kernels PRIVATE LINKER:--exclude-libs,ALL)
