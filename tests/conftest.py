@@ -18,6 +18,10 @@ def pytest_configure(config):
         os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # What was imported stays, so the garbage collector need not walk it again.
+
+
 def pytest_collection_modifyitems(config, items):
     if config.getoption("sweep"):
         return

@@ -15,6 +15,8 @@ gc.set_threshold(100_000)
 if os.getenv("KERAS_BACKEND") != "jax":
     sys.modules["jax"] = sys.modules["scipy.signal"] = None
 """
+# Python's last garbage collections take a second. Tests of how a process ends must keep them.
+QUICK_EXIT = "import atexit; atexit.register(gc.freeze)\n"
 
 
 def run_command(*arguments, seconds=900, **environment):
@@ -31,6 +33,6 @@ def run_command(*arguments, seconds=900, **environment):
 
 def run_python(script, **environment):
     """Returns the last line that `script` prints. The script can import `tests`."""
-    done = run_command("-c", QUICK_START + textwrap.dedent(script), **environment)
+    done = run_command("-c", QUICK_START + QUICK_EXIT + textwrap.dedent(script), **environment)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
     return done.stdout.splitlines()[-1]
