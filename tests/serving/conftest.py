@@ -1,9 +1,11 @@
 """One small detector, exported once in each form, and images for it."""
 
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import ExifTags, Image
 
 import detops
@@ -19,13 +21,34 @@ def detector():
     return models.detector(detops.models.RFCN, ["cat", 'a "dog" é'], **models.SMALL_RFCN)
 
 
+class Unoptimised:
+    """A signature that runs without Grappler, which takes seconds over each."""
+
+    def __init__(self, signature):
+        self.signature, self.structured_outputs = signature, signature.structured_outputs
+
+    def __call__(self, **inputs):
+        before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+        try:
+            return self.signature(**inputs)
+        finally:
+            tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
+
+
 @pytest.fixture(scope="session")
-def portable_export(detector, tmp_path_factory):
+def portable_export(detector, tmp_path_factory, pytestconfig):
     """The folder, and the copy that export loaded from it: optimising another takes seconds."""
     load, copies = saved_model._load, []
 
     def load_and_keep(folder):
-        copies.append(load(folder))
+        loaded = load(folder)
+        signatures = dict(loaded.signatures)
+        # serving_files holds nearly all that the others do.
+        if not pytestconfig.getoption("sweep"):
+            for name in signatures.keys() - {"serving_files"}:
+                signatures[name] = Unoptimised(signatures[name])
+        copies.append(SimpleNamespace(signatures=signatures, loaded=loaded))
         return copies[-1]
 
     with mock.patch.object(saved_model, "_load", load_and_keep):

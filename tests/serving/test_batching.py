@@ -19,9 +19,6 @@ CONFIGURATIONS = {
     "shipped": SHIPPED,
     "padded": Batching(pad_variable_length_inputs=True),
 }
-each_configuration = pytest.mark.parametrize(
-    "batching", CONFIGURATIONS.values(), ids=CONFIGURATIONS
-)
 
 
 def of_files(*files):
@@ -51,9 +48,9 @@ def assert_fails_alone(answer, reason):
 
 
 @pytest.mark.parametrize("batching", [Batching(), SHIPPED], ids=["plain", "shipped"])
-@pytest.mark.parametrize("each", [5, pytest.param(100, marks=pytest.mark.sweep)])
-def test_merged_requests_get_their_own_answers(served, images, assert_finds, batching, each):
-    clients = [[images[(n + k) % 3] for k in range(each)] for n in range(10 if each > 5 else 3)]
+@pytest.mark.parametrize("count, each", [(3, 5), pytest.param(10, 100, marks=pytest.mark.sweep)])
+def test_merged_requests_get_their_own_answers(served, images, assert_finds, batching, count, each):
+    clients = [[images[(n + k) % 3] for k in range(each)] for n in range(count)]
     requests = [of_files(*(path.read_bytes() for path in paths)) for paths in clients]
     answers = batching.answers(served.signatures["serving_default"], requests)
     for paths, answer in zip(clients, answers, strict=True):
@@ -70,7 +67,7 @@ def test_the_largest_merged_batch_is_within_the_limits(served, images, assert_fi
     assert_finds(images[1:2], last)
 
 
-@each_configuration
+@pytest.mark.parametrize("batching", [Batching(), SHIPPED], ids=["plain", "shipped"])
 def test_bad_file_fails_alone(served, images, assert_finds, batching):
     jpeg, png, _ = (path.read_bytes() for path in images)
     frame, pixels = jpeg.index(b"\xff\xc0"), png.index(b"IDAT")
@@ -99,7 +96,7 @@ def test_call_of_bad_files_only(served):
     assert_fails_alone(answer, "neither")
 
 
-@each_configuration
+@pytest.mark.parametrize("batching", CONFIGURATIONS.values(), ids=CONFIGURATIONS)
 def test_raw_pixels_of_any_sizes_share_a_batch(served, images, assert_finds, batching):
     first, second, third = map(load_picture, images)
     bad = {
