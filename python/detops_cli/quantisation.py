@@ -2,12 +2,15 @@
 
 import random
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from detops import serving, training
+from detops.data import Dataset
 from detops.data.problems import printable
 from detops.data.reading import Reader
 from detops.models import Detector
@@ -23,27 +26,29 @@ def export_int8(
     """Calibrates on the training images. Returns the file, and the mAP before and after."""
     if not isinstance(model, Detector):
         raise ValueError(f"--int8 is for detectors, but the model is a {type(model).__name__}")
-    reader, predictor = Reader(data), training.Predictor(model)
+    reader = Reader(data)
     typical, scored = (
         reader.read(split(reader), model.class_names)
         for split in (training_split, evaluation_split)
     )
     scored.require_pictures(quick=True)
-    before = training.evaluate(predictor, scored)
+    before = training.evaluate(model, scored)
     if before["map"] is None:
         raise ValueError(printable(f"--int8 needs boxes to score, but {data} has none"))
 
-    # A few views of each image, so that the tiles of one do not stand for all.
-    draw = random.Random(0)
-    samples = draw.sample(typical.samples, min(len(typical.samples), CALIBRATION_IMAGES))
-    each = CALIBRATION_IMAGES // max(len(samples), 1)
-    views = (predictor.network_inputs(sample.path) for sample in samples)
-    images = (x for inputs in views for x in draw.sample(inputs, min(each, len(inputs))))
-    path = serving.export(model, folder, int8=images, **options)
-
+    path = serving.export(model, folder, int8=calibration_images(model, typical), **options)
     after = training.evaluate(training.ExportedDetector(path), scored)
-    print(f"calibrated on {len(samples)} images, scored on {after['images']}", file=sys.stderr)
+    print(f"scored on {after['images']} images", file=sys.stderr)
     return path, {
         name: {key: scores[key] for key in ("map", "map50", "map75")}
         for name, scores in {"float32": before, "int8": after}.items()
     }
+
+
+def calibration_images(model: Detector, dataset: Dataset) -> Iterator[tf.Tensor]:
+    """Inputs as the network sees them. The tiles of one image do not stand for all."""
+    draw, predictor = random.Random(0), training.Predictor(model)
+    samples = draw.sample(dataset.samples, min(len(dataset.samples), CALIBRATION_IMAGES))
+    for sample in samples:
+        inputs = predictor.network_inputs(sample.path)
+        yield from draw.sample(inputs, min(CALIBRATION_IMAGES // len(samples), len(inputs)))

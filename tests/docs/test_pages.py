@@ -14,7 +14,8 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def examples(page):
-    return [text for language, text in blocks(page) if language == "python"]
+    """But for the clients, which `tests/edge` and `tests/serving` give an export and a photo."""
+    return [x for language, x in blocks(page) if language == "python" and '"street.jpg"' not in x]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)

@@ -5,7 +5,7 @@ import pytest
 
 from detops.portable import FALLBACKS, taps
 from detops_kernels import OPS
-from tests.cases import checks, rotated_pairs, samples, vectors, worked_examples
+from tests.cases import checks, onnx_cases, rotated_pairs, samples, vectors, worked_examples
 from tests.cases.calls import HALF_TYPES, Call, Reference, assert_results_close, named, tolerance
 from tests.cases.samples import each
 from tests.cases.vector_calls import TRANSLATIONS
@@ -34,6 +34,11 @@ def test_vector(vector):
 @each(worked_examples.ALL, "example")
 def test_worked_example(example):
     worked_examples.assert_gives(EAGER, example)
+
+
+@onnx_cases.each_case
+def test_onnx_case(name):
+    onnx_cases.assert_passes(EAGER, name)
 
 
 @each_graph(samples.ALL)

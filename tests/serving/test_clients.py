@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from detops import serving
 from detops.serving import warmup
+from tests.docs.manual import blocks
 from tests.serving.answers import assert_same_detections, printed_rows
 from tests.support.processes import CHECKOUT
 
@@ -122,6 +123,17 @@ def test_rest_client(run_client, served, images, detections):
     assert_same_detections(rows, detections)
     assert re.fullmatch(COMPLAINT, complaint)
     assert f"limit of {serving.MAX_BATCH} images" in refusal
+
+
+def test_the_docs_client(run_client, served, images, detections, tmp_path, monkeypatch, capsys):
+    (client,) = [text for _, text in blocks(CHECKOUT / "docs/serving.md") if "urllib" in text]
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(images[0], "street.jpg")
+    with rest_server(served) as url:
+        exec(client.replace("http://localhost:8501/v1/models/detector", url), {})
+    rows = printed_rows(capsys.readouterr().out)
+    got = [(str(images[0]), name, score, *json.loads(box)) for name, score, box in rows]
+    assert_same_detections(got, [row for row in detections if row[0] == str(images[0])])
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import detops
-from detops import serving
+from detops import serving, training
 from detops.data import load_picture
 from detops.models import description
 from detops_cli.__main__ import main
@@ -114,3 +114,12 @@ def test_command_reports_a_bad_model_in_one_line(tmp_path, capsys, content, mess
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and "m.keras" in line
     assert not (tmp_path / "out").exists()
+
+
+def test_predictor_takes_a_saved_model(portable_export, detector, images, monkeypatch):
+    folder, loaded = portable_export
+    monkeypatch.setattr(tf.saved_model, "load", {str(folder): loaded}.get)  # to save seconds
+    exported = training.ExportedDetector(folder.parent)
+    assert exported.class_names == detector.class_names
+    got, want = (next(training.Predictor(x)(images[:1])) for x in (exported, detector))
+    np.testing.assert_allclose(got.boxes, want.boxes, atol=0.01)

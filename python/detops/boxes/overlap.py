@@ -85,7 +85,7 @@ def intersection_and_union(first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tens
 
 def ratio(part: tf.Tensor, whole: tf.Tensor) -> tf.Tensor:
     """An empty whole has an empty part, so any other divisor gives 0, and a finite gradient."""
-    return part / tf.where(whole <= 0, tf.ones_like(whole), whole)
+    return part / tf.where(whole <= 0, tf.ones((), whole.dtype), whole)
 
 
 def area(size: tf.Tensor) -> tf.Tensor:

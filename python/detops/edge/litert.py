@@ -8,12 +8,17 @@ import tempfile
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.lite.python.convert import ConverterError, mlir_quantize
 from tensorflow.lite.python.optimize.calibrator import Calibrator
+from tensorflow.lite.tools.flatbuffer_utils import (
+    convert_bytearray_to_object,
+    convert_object_to_bytearray,
+)
 
 from detops.edge.extra import require
 from detops.edge.graph import FrozenGraph
@@ -22,7 +27,8 @@ from detops.models import description
 
 SUFFIX = ".tflite"
 CONVOLUTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D"}
-BETWEEN_CONVOLUTIONS = {"ADD", "HARD_SWISH", "MAX_POOL_2D", "MEAN", "MUL", "PAD", "RELU", "RELU6"}
+# Not hard-swish, which in int8 is no faster and biases the logits.
+BETWEEN_CONVOLUTIONS = {"ADD", "MAX_POOL_2D", "PAD", "RELU", "RELU6"}
 
 
 def require_packages() -> None:
@@ -50,8 +56,26 @@ def quantised(model: bytes, images: Sequence[np.ndarray]) -> bytes:
     ]
     floats = {op.name for op in ops} - set(network_of(ops, CONVOLUTIONS, BETWEEN_CONVOLUTIONS))
     # The converter's own option takes these two steps, but cannot leave chosen ops in float.
-    calibrated = Calibrator(model).calibrate(lambda: ([image[None]] for image in images))
-    return mlir_quantize(calibrated, denylisted_nodes=floats)
+    return mlir_quantize(_calibrated(model, images), denylisted_nodes=floats)
+
+
+def _calibrated(model: bytes, images: Sequence[np.ndarray]) -> bytes:
+    """Gives each tensor the mean of its ranges. The widest would spend most levels on outliers."""
+
+    def with_ranges_of(image: np.ndarray) -> Any:
+        return convert_bytearray_to_object(Calibrator(model).calibrate(lambda: [[image[None]]]))
+
+    def ranges_in(calibrated: Any) -> list[Any]:
+        ranges = (tensor.quantization for tensor in calibrated.subgraphs[0].tensors)
+        return [x for x in ranges if x and x.min is not None]
+
+    each = [[(x.min[0], x.max[0]) for x in ranges_in(with_ranges_of(image))] for image in images]
+    # Masked scores are infinite. They stay float, but the quantiser would crash on their range.
+    means = np.clip(np.nan_to_num(each), -1e9, 1e9).mean(0)
+    calibrated = with_ranges_of(images[0])
+    for tensor, (low, high) in zip(ranges_in(calibrated), means, strict=True):
+        tensor.min, tensor.max = [low], [high]
+    return convert_object_to_bytearray(calibrated)
 
 
 def with_description(model: bytes, text: str) -> bytes:

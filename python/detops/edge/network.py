@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 FLOAT_CONVOLUTIONS = 3
-"""The first ones stay float. On BCCD, MobileNetV3 loses 0.04 mAP in them, and little elsewhere."""
+"""The first ones stay float. On BCCD, MobileNetV3 loses 0.04 mAP in them alone."""
 
 
 class Op(NamedTuple):
@@ -19,19 +19,25 @@ class Op(NamedTuple):
 
 
 def network_of(
-    ops: Iterable[Op], convolutions: Collection[str], between: Collection[str]
+    ops: Sequence[Op], convolutions: Collection[str], between: Collection[str]
 ) -> list[str]:
-    """Names the `convolutions`, and the ops of the types `between` that follow only from them.
+    """Names the inner `convolutions`, and the ops of the types `between` that follow from them.
 
-    `ops` must be in the order in which they run.
+    `ops` must be in the order in which they run. The convolutions that predict stay float, so that
+    no score or delta is clipped.
     """
+    convolved: set[Hashable] = set()
+    for op in reversed(ops):
+        if op.type in convolutions or not convolved.isdisjoint(op.outputs):
+            convolved.update(op.inputs)
+
     names, seen = [], 0
     quantised: set[Hashable] = set()
     floats: set[Hashable] = set()
     for op in ops:
         if op.type in convolutions:
             seen += 1
-            belongs = seen > FLOAT_CONVOLUTIONS
+            belongs = seen > FLOAT_CONVOLUTIONS and not convolved.isdisjoint(op.outputs)
         else:
             follows = not quantised.isdisjoint(op.inputs) and floats.isdisjoint(op.inputs)
             belongs = follows and op.type in between
@@ -39,5 +45,5 @@ def network_of(
         if belongs:
             names.append(op.name)
     if not names:
-        raise ValueError(f"`int8` needs over {FLOAT_CONVOLUTIONS} convolutions, but has {seen}.")
+        raise ValueError(f"`int8` has no effect on a network of only {seen} convolutions.")
     return names

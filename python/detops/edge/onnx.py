@@ -18,7 +18,7 @@ from detops.models import description
 
 SUFFIX = ".onnx"
 OPSET = 17
-BETWEEN_CONVOLUTIONS = {"Add", "Clip", "GlobalAveragePool", "MaxPool", "Mul", "Relu"}
+BETWEEN_CONVOLUTIONS = {"Add", "MaxPool", "Relu"}
 
 
 def require_packages() -> None:
@@ -36,16 +36,19 @@ def convert(frozen: FrozenGraph) -> bytes:
     )
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(frozen.graph, name="")
+    handlers = {"SelectV2": _where} | dict.fromkeys(["IsFinite", "IsInf", "IsNan"], _by_comparison)
     converted = tf2onnx.tfonnx.process_tf_graph(
         graph,
         continue_on_error=True,  # so that all unknown ops can be named
         opset=OPSET,
-        custom_op_handlers={"SelectV2": (_where, []), "IsFinite": (_is_finite, [])},
+        custom_op_handlers={op: (handler, []) for op, handler in handlers.items()},
         input_names=list(inputs),
         output_names=list(outputs),
         tensors_to_rename=inputs | outputs,
     )
-    model = tf2onnx.optimizer.optimize_graph(converted).make_model("Exported by detops")
+    model = tf2onnx.optimizer.optimize_graph(converted, catch_errors=False).make_model(
+        "Exported by detops"
+    )
 
     for body in list(_graphs(model.graph))[1:]:
         _copy_unchanged_outputs(body)
@@ -69,6 +72,8 @@ def quantised(model: bytes, images: Sequence[np.ndarray]) -> bytes:
             per_channel=True,
             reduce_range=True,  # On x86 without VNNI, sums overflow if weights use all 8 bits.
             activation_type=quantization.QuantType.QUInt8,
+            # The mean of the images' ranges. The widest would spend most levels on outliers.
+            extra_options={"CalibMovingAverage": True},
         )
         return _serialised(onnx.load(file))
 
@@ -95,12 +100,17 @@ def _where(graph: Any, node: Any, *_: Any) -> None:
     node.type = "Where"
 
 
-def _is_finite(graph: Any, node: Any, *_: Any) -> None:
-    """OpenVINO 2026.5 gives wrong results where it fuses the converter's IsInf, Or, Not and And."""
+def _by_comparison(graph: Any, node: Any, *_: Any) -> None:
+    """OpenVINO 2026.5 gives wrong results where it fuses IsNaN or IsInf with logical ops."""
     size = graph.make_node("Abs", node.input).output[0]
-    infinity = graph.make_const(f"{node.name}_infinity", np.array(np.inf, np.float32)).output[0]
-    node.type = "Less"
-    graph.replace_inputs(node, [size, infinity])
+    infinity = np.array(
+        np.inf, require("tf2onnx").utils.map_onnx_to_numpy_type(graph.get_dtype(size))
+    )
+    inputs = [size, graph.make_const(f"{node.name}_infinity", infinity).output[0]]
+    if node.type == "IsNan":
+        inputs = graph.make_node("LessOrEqual", inputs).output
+    node.type = {"IsFinite": "Less", "IsInf": "Equal", "IsNan": "Not"}[node.type]
+    graph.replace_inputs(node, inputs)
 
 
 def _copy_unchanged_outputs(body: Any) -> None:

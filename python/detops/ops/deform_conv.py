@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from detops import arguments
 from detops._library import raw_op, under_xla
+from detops._tracing import for_edge
 from detops.arguments import ArgumentValueError, IntPair, TensorLike, op_function
 from detops.ops import layout
 from detops.ops.deform_conv_pieces import OFFSETS_AND_MASK, InPieces
@@ -86,6 +88,9 @@ def deform_conv2d(
     inputs = (features, offsets, mask, kernel)
     if isinstance(sampled_bytes, int) and sampled_bytes <= SCRATCH_BYTES:
         rows = convolve(tf.range(pixels, dtype=tf.int64), *inputs)
+    elif isinstance(sampled_bytes, int) and for_edge():  # which has no list for a loop to fill
+        parts = np.array_split(np.arange(pixels), min(sampled_bytes // SCRATCH_BYTES + 1, pixels))
+        rows = tf.concat([convolve(tf.constant(part), *inputs) for part in parts], 0)
     else:
         pieces = InPieces(convolve, pixels, tf.cast(sampled_bytes, tf.int64), SCRATCH_BYTES)
         rows = pieces.forward(*inputs)

@@ -1,7 +1,8 @@
 """Coordinate arithmetic that rounds as the kernels' does.
 
 TensorFlow's graph optimiser regroups sums and products, and multiplies by the reciprocal of a
-constant divisor. One unit in the last place is enough to move a bin's edge into the next cell.
+constant divisor. OpenVINO does that with any divisor, and fuses a product with a sum. One unit in
+the last place is enough to move a bin's edge into the next cell.
 """
 
 from __future__ import annotations
@@ -14,14 +15,22 @@ from detops._tracing import for_edge
 
 
 def pinned(value: tf.Tensor) -> tf.Tensor:
-    """`value`, behind an op that costs nothing and that the optimiser does not look through."""
+    """`value`, behind an op that costs little and that no optimiser looks through."""
+    if for_edge():  # The converters drop an op that does nothing.
+        return tf.maximum(value, value.dtype.min)
     return tf.ensure_shape(value, value.shape)
 
 
-def quotient(dividend: tf.Tensor, divisor: Any) -> tf.Tensor:
-    """A true division by a positive number, though it be a constant."""
-    # This maximum is always the divisor, but no optimiser can tell.
-    return dividend / tf.maximum(tf.cast(divisor, dividend.dtype), tf.minimum(dividend, 0))
+def quotient(dividend: tf.Tensor, count: Any) -> tf.Tensor:
+    """Divides float32 by a small whole number, and rounds the result as a true division does."""
+    if not for_edge():  # In float64, a reciprocal's error is too small to survive the cast.
+        return tf.cast(tf.cast(dividend, tf.float64) / tf.cast(count, tf.float64), dividend.dtype)
+    # The estimate is corrected by its remainder. In two parts, its product with `count` is exact.
+    count = tf.cast(count, dividend.dtype)
+    estimate = pinned(dividend / count)
+    coarse = tf.floor(estimate * 1024) / 1024
+    remainder = pinned(dividend - coarse * count) - (estimate - coarse) * count
+    return estimate + remainder / count
 
 
 def round_half_away(value: tf.Tensor) -> tf.Tensor:

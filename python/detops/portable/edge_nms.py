@@ -7,6 +7,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from detops.boxes.geometry import sides
 from detops.portable.arithmetic import all_finite
 
 MOST_TIE_BREAKS = 4096
@@ -25,7 +26,7 @@ def edge_nms(
     batch, count = scores.shape
     eligible = (scores > score_threshold) & all_finite(boxes)
     scores = tf.where(eligible, scores, -math.inf)
-    boxes = tf.where(eligible[..., None] & (iou_threshold < 1), boxes, 0)
+    boxes = tf.where(eligible[..., None], boxes, 0)
     # Some runtimes suppress at the threshold itself, and none takes one above 1.
     above = np.clip(np.nextafter(np.float32(iou_threshold), np.float32(2)), 1e-30, 1)
 
@@ -39,7 +40,7 @@ def edge_nms(
             placed = _moved_apart(placed, _runs(alike))
         # Without padding, the op converts too, but is wrong in LiteRT.
         kept, found = tf.raw_ops.NonMaxSuppressionV4(
-            boxes=placed,
+            boxes=_with_areas(placed, all_apart=iou_threshold >= 1),
             scores=merits,
             max_output_size=max_outputs,
             iou_threshold=above,
@@ -78,3 +79,11 @@ def _moved_apart(boxes: tf.Tensor, cell: tf.Tensor) -> tf.Tensor:
     column = cell - row * side
     pitch = 1.25 * (tf.reduce_max(boxes) - tf.reduce_min(boxes))
     return boxes + tf.stack([column, row, column, row], 1) * pitch
+
+
+def _with_areas(boxes: tf.Tensor, all_apart: bool) -> tf.Tensor:
+    """Swaps each box without area for one that meets no other. LiteRT would keep it for ever."""
+    width, height = tf.unstack(sides(boxes), 2, 1)
+    row_of_squares = np.float32([[2 * n, 0, 2 * n + 1, 1] for n in range(1, boxes.shape[0] + 1)])
+    lone = (tf.reduce_max(tf.abs(boxes)) + 1) * row_of_squares
+    return lone if all_apart else tf.where((width * height > 0)[:, None], boxes, lone)

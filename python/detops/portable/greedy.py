@@ -30,7 +30,7 @@ def keep_best_in_turn(
         best = tf.reduce_min(tf.where(current == highest, columns, count - 1), 1, keepdims=True)
 
         def pick(values: tf.Tensor) -> tf.Tensor:
-            rows = tf.reshape(values, [batch * count, *values.shape[2:]])
+            rows = tf.reshape(values, [batch * count, *sizes(values)[2:]])
             return tf.gather(rows, best + tf.range(batch)[:, None] * count)
 
         slot = (tf.range(most) == turn) & tf.reduce_any(current > gone, 1, keepdims=True)

@@ -61,7 +61,7 @@ def align(
     extent: Extent, scale: float, aligned: bool, sampling_ratio: int, index: tf.Tensor
 ) -> Samples:
     start, step, count = aligned_bins(extent, scale, aligned, sampling_ratio)
-    positions = pinned(start + extent.bin * step) + quotient((index + 0.5) * step, count)
+    positions = pinned(start + pinned(extent.bin * step)) + quotient((index + 0.5) * step, count)
     return Samples(
         positions, (index < count) & (positions >= -1) & (positions <= extent.size), count
     )
@@ -70,8 +70,9 @@ def align(
 def covered_cells(extent: Extent, scale: float) -> tuple[tf.Tensor, tf.Tensor]:
     """The first cell that each of PS-ROI pooling's bins touches, and how many it does."""
     start, _, step = _rounded_bins(extent, scale, 0.0)
-    begin = clamp(tf.floor(extent.bin * step + start), 0, extent.size)
-    return begin, clamp(tf.math.ceil((extent.bin + 1) * step + start), 0, extent.size) - begin
+    begin = clamp(tf.floor(pinned(extent.bin * step) + start), 0, extent.size)
+    end = clamp(tf.math.ceil(pinned((extent.bin + 1) * step) + start), 0, extent.size)
+    return begin, end - begin
 
 
 def average(extent: Extent, scale: float, index: tf.Tensor) -> Samples:
@@ -85,7 +86,7 @@ def deformable(extent: Extent, scale: float, sampling_ratio: int, shift: tf.Tens
     within = tf.range(sampling_ratio, dtype=tf.float32) * quotient(step, sampling_ratio)
     edge, length, within, size = (
         tf.cast(pinned(x), shift.dtype)
-        for x in (extent.bin * step + start, length, within, extent.size)
+        for x in (pinned(extent.bin * step) + start, length, within, extent.size)
     )
     positions = pinned(edge + pinned(shift) * length) + within
     kept = (positions >= -0.5) & (positions <= size - 0.5)

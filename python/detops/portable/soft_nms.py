@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from detops.boxes.overlap import paired_iou
-from detops.portable.arithmetic import all_finite, quotient
+from detops.portable.arithmetic import all_finite
 from detops.portable.greedy import keep_best_in_turn
 from detops.portable.nms import checked_candidates, ordered_corners
 
@@ -28,7 +28,7 @@ def soft_nms(
     def decay(pick: Any, penalties: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         ious = paired_iou(boxes, pick(boxes))
         penalties += tf.where((labels == pick(labels)) & (ious > 0), ious * ious, 0)
-        return scores * tf.cast(tf.exp(-quotient(penalties, sigma)), scores.dtype), penalties
+        return scores * tf.cast(tf.exp(-penalties / sigma), scores.dtype), penalties
 
     penalties = tf.zeros_like(scores, tf.float32)
     return keep_best_in_turn(scores, score_threshold, max_outputs, decay, penalties)

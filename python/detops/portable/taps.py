@@ -104,7 +104,7 @@ def _gathered(
         for x, unused in ((rows, size), (weights, 0))
     )
     step = max(GATHERED_VALUES // max(count * depth, 1), 1)
-    parts = (slice(start, start + step) for start in range(0, rows.shape[0], step))
+    parts = _slices(rows.shape[0], step)
     sums = (tf.reduce_sum(tf.gather(table, rows[x]) * weights[x, :, None], 0) for x in parts)
     return functools.reduce(tf.add, sums)
 
@@ -135,7 +135,7 @@ def in_pieces(
     """Joins the matrices that `compute` gives for slices of `count` items of `cost` entries."""
     if for_edge():
         length = max(PIECE_ENTRIES // max(cost, 1), 1)
-        return tf.concat([compute(slice(at, at + length)) for at in range(0, count, length)], 0)
+        return tf.concat([compute(piece) for piece in _slices(count, length)], 0)
     count = tf.cast(count, tf.int64)
     length = tf.maximum(PIECE_ENTRIES // tf.maximum(tf.cast(cost, tf.int64), 1), 1)
     starts = tf.range(0, tf.maximum(count, 1), length)
@@ -148,3 +148,8 @@ def in_pieces(
         lambda index, _: index < tf.size(starts), add_piece, (0, pieces), parallel_iterations=1
     )
     return pieces.concat()
+
+
+def _slices(count: int, length: int) -> list[slice]:
+    """None reaches past `count`, which LiteRT's converter would refuse."""
+    return [slice(start, min(start + length, count)) for start in range(0, count, length)]

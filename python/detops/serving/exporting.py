@@ -31,9 +31,9 @@ def export(
 ) -> Path:
     """Writes `model` for TensorFlow Serving, LiteRT, ONNX Runtime or OpenVINO.
 
-    A detector's SavedModel takes images of any size, and its other formats take one at its
-    `image_size`. Any other model takes and gives its own tensors, by name. The result appears all
-    at once, and only after it has been loaded again and has run.
+    A detector's SavedModel takes files or pixels of any size, and its other formats take one image
+    at its `image_size`. Any other model takes and gives its own tensors, by name. The result
+    appears all at once, and only after it has been loaded again and has run.
 
     Args:
         model: A built Keras model. It is left as it was.
