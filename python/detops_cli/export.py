@@ -51,8 +51,9 @@ def run(args: argparse.Namespace) -> None:
 
     model = load_model(find_model(args.model))
     options = {name: vars(args)[name] for name in ("format", "ops", "mix_ops", "raw_heads")}
+    scores: dict[str, dict[str, float]] = {}
     if args.int8 is None:
-        path, scores = serving.export(model, args.folder, **options), {}
+        path = serving.export(model, args.folder, **options)
     else:
         from detops_cli.quantisation import export_int8
 

@@ -129,6 +129,19 @@ def test_raw_heads_of_a_mixed_precision_model_are_float32(ssd, tmp_path, monkeyp
     assert {shapes[x.output[0]].dim[0].dim_value for x in graph.node if x.op_type == "Conv"} == {1}
 
 
+def int8_shapes(file):
+    if file.suffix == ".onnx":
+        values = onnx.shape_inference.infer_shapes(onnx.load(file)).graph.value_info
+        types = [x.type.tensor_type for x in values]
+        return [
+            [n.dim_value for n in x.shape.dim]
+            for x in types
+            if x.elem_type == onnx.TensorProto.UINT8
+        ]
+    tensors = schema.ModelT.InitFromPackedBuf(file.read_bytes()).subgraphs[0].tensors
+    return [list(x.shape) for x in tensors if x.type == schema.TensorType.INT8]
+
+
 @each_format
 def test_int8_quantises_the_network_alone(format, ssd, shapes_folder, tmp_path, capsys):
     keras.utils.set_random_seed(0)
@@ -147,22 +160,18 @@ def test_int8_quantises_the_network_alone(format, ssd, shapes_folder, tmp_path, 
     for name, scored in {"float32": tmp_path, "int8": file}.items():
         assert facts[name].items() <= command(capsys, "evaluate", scored, shapes_folder).items()
 
-    if format == "onnx":
-        tensors = [x for x in onnx.load(file).graph.initializer if len(x.dims) == 4]
-        weights = [x for x in tensors if x.data_type == onnx.TensorProto.INT8]
-    else:
-        tensors = schema.ModelT.InitFromPackedBuf(file.read_bytes()).subgraphs[0].tensors
-        weights = [
-            x for x in tensors if x.type == schema.TensorType.INT8 and len(x.quantization.scale) > 1
-        ]
-    assert len(weights) >= 5
+    # Only the network's kernels and maps: a box or a score has an axis of all anchors or outputs.
+    shapes = int8_shapes(file)
+    assert len(shapes) > 8
+    assert {len(shape) for shape in shapes} == {4}
+    assert not {48, 48 * len(model.class_names)} & {size for shape in shapes for size in shape}
 
     image = training.Predictor(model).network_inputs(dataset.samples[0].path)
     want = model.detect(image)
+    assert want["counts"] > 0
     for runtime in RUNTIMES[file.suffix]:
         got = training.ExportedDetector(file, runtime).detect(image)
         np.testing.assert_allclose(got["scores"][0, 0], want["scores"][0, 0], rtol=0.2)
-        assert len(np.unique(got["boxes"] % 0.1)) > 16
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import io
 import re
 import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,28 +55,32 @@ def quantised(model: bytes, images: Sequence[np.ndarray]) -> bytes:
         Op(names[op["outputs"][0]], op["op_name"], op["inputs"], op["outputs"])
         for op in interpreter._get_ops_details()
     ]
-    floats = {op.name for op in ops} - set(network_of(ops, CONVOLUTIONS, BETWEEN_CONVOLUTIONS))
+    network = set(network_of(ops, CONVOLUTIONS, BETWEEN_CONVOLUTIONS))
+    tensors = {index for op in ops if op.name in network for index in (*op.inputs, *op.outputs)}
     # The converter's own option takes these two steps, but cannot leave chosen ops in float.
-    return mlir_quantize(_calibrated(model, images), denylisted_nodes=floats)
+    calibrated = _calibrated(model, images, tensors)
+    return mlir_quantize(calibrated, denylisted_nodes={op.name for op in ops} - network)
 
 
-def _calibrated(model: bytes, images: Sequence[np.ndarray]) -> bytes:
-    """Gives each tensor the mean of its ranges. The widest would spend most levels on outliers."""
-
-    def with_ranges_of(image: np.ndarray) -> Any:
-        return convert_bytearray_to_object(Calibrator(model).calibrate(lambda: [[image[None]]]))
-
-    def ranges_in(calibrated: Any) -> list[Any]:
-        ranges = (tensor.quantization for tensor in calibrated.subgraphs[0].tensors)
-        return [x for x in ranges if x and x.min is not None]
-
-    each = [[(x.min[0], x.max[0]) for x in ranges_in(with_ranges_of(image))] for image in images]
-    # Masked scores are infinite. They stay float, but the quantiser would crash on their range.
-    means = np.clip(np.nan_to_num(each), -1e9, 1e9).mean(0)
-    calibrated = with_ranges_of(images[0])
-    for tensor, (low, high) in zip(ranges_in(calibrated), means, strict=True):
-        tensor.min, tensor.max = [low], [high]
-    return convert_object_to_bytearray(calibrated)
+def _calibrated(model: bytes, images: Sequence[np.ndarray], chosen: Collection[Any]) -> bytes:
+    """Gives ranges to the `chosen` tensors alone, since the quantiser misses some denied ops."""
+    ranges = collections.defaultdict(list)
+    for image in images:
+        calibrated = Calibrator(model).calibrate(lambda image=image: [[image[None]]])
+        parsed = convert_bytearray_to_object(calibrated)
+        main, *loops = parsed.subgraphs
+        for tensor in (tensor for loop in loops for tensor in loop.tensors):
+            tensor.quantization = None
+        for index, tensor in enumerate(main.tensors):
+            if index not in chosen:
+                tensor.quantization = None
+            elif tensor.quantization and tensor.quantization.min is not None:
+                ranges[index].append((tensor.quantization.min, tensor.quantization.max))
+    # The widest of the images' ranges would spend most levels on outliers.
+    for index, each in ranges.items():
+        quantization = main.tensors[index].quantization
+        quantization.min, quantization.max = np.mean(each, 0)
+    return convert_object_to_bytearray(parsed)
 
 
 def with_description(model: bytes, text: str) -> bytes:

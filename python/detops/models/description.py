@@ -1,7 +1,7 @@
 """What an exported detector says of itself, so that a client can feed it and read it."""
 
 import json
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def describe(detector: Detector) -> Description:
     learned = detector.training_images
     # Enough for the largest anchor to lie whole in some tile.
     largest = np.divide(detector.anchor_sizes, detector.image_size).max()
-    derived = {
+    derived: dict[str, Any] = {
         "resize": RESIZE_RULE,
         "tile_size": learned.view_size if learned and learned.tiled else None,
         "tile_overlap": float(np.clip(1.2 * largest, TILE_OVERLAP, MOST_TILE_OVERLAP)),

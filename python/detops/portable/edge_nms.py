@@ -84,6 +84,6 @@ def _moved_apart(boxes: tf.Tensor, cell: tf.Tensor) -> tf.Tensor:
 def _with_areas(boxes: tf.Tensor, all_apart: bool) -> tf.Tensor:
     """Swaps each box without area for one that meets no other. LiteRT would keep it for ever."""
     width, height = tf.unstack(sides(boxes), 2, 1)
-    row_of_squares = np.float32([[2 * n, 0, 2 * n + 1, 1] for n in range(1, boxes.shape[0] + 1)])
+    row_of_squares = [[2.0 * n, 0, 2 * n + 1, 1] for n in range(1, boxes.shape[0] + 1)]
     lone = (tf.reduce_max(tf.abs(boxes)) + 1) * row_of_squares
     return lone if all_apart else tf.where((width * height > 0)[:, None], boxes, lone)

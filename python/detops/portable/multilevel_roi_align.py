@@ -33,10 +33,18 @@ def multilevel_roi_align(
     chosen = _levels_of(regions.boxes, levels, canonical_size, canonical_level)
     scales = tf.constant(spatial_scale / 2.0 ** np.arange(levels), tf.float32)
     channels = sizes(maps[0], tf.int64)[3]
-    options = {"rows": rows, "cols": cols, "sampling_ratio": sampling_ratio, "aligned": aligned}
 
     def pool(features: tf.Tensor, some: Rois, level: Any) -> tf.Tensor:
-        return sample_bins(features, some, "align", spatial_scale=scales[level], **options)
+        return sample_bins(
+            features,
+            some,
+            "align",
+            rows=rows,
+            cols=cols,
+            spatial_scale=scales[level],
+            sampling_ratio=sampling_ratio,
+            aligned=aligned,
+        )
 
     if for_edge():  # A level's share of the ROIs has no fixed size, so each level gets them all.
         shares = [regions.masked(chosen == level) for level in range(levels)]

@@ -73,8 +73,10 @@ def weighted_sums(
 
     shape = sizes(rows, tf.int64)
     flat = [math.prod(shape[:-2]), shape[-2] * shape[-1]]
-    entries = (tf.reshape(tf.broadcast_to(x, shape), flat) for x in (rows, weights, used))
-    return (_gathered if for_edge() else _sparse_product)(table, *entries, segments)
+    rows, weights, used = (
+        tf.reshape(tf.broadcast_to(x, shape), flat) for x in (rows, weights, used)
+    )
+    return (_gathered if for_edge() else _sparse_product)(table, rows, weights, used, segments)
 
 
 def _sparse_product(
