@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
 
 import detops
 from tests.cases import samples
@@ -180,3 +181,22 @@ def test_filter_takes_any_number_of_middle_axes(middle):
 def test_integer_costs_are_not_rounded():
     costs = np.int32([[[1, 0], [0, 1]]]) + 2**24
     assert detops.linear_assignment(costs).numpy().tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "ops"),
+    [
+        ("nms", ["DetopsNms"]),
+        ("rotated_iou", ["DetopsRotatedBoxIou"]),
+        ("roi_align", ["ExpandDims", "DetopsRoiSample", "Squeeze"]),
+    ],
+)
+def test_an_eager_call_runs_no_needless_op(name, ops, monkeypatch):
+    """Each costs a small call about as much as the kernel does."""
+    call, ran, execute = samples.ALL[name], [], pywrap_tfe.TFE_Py_FastPathExecute
+    tensors = tf.nest.map_structure(tf.constant, call.tensors)
+    monkeypatch.setattr(
+        pywrap_tfe, "TFE_Py_FastPathExecute", lambda *x: ran.append(x[1]) or execute(*x)
+    )
+    as_function(call)(tensors)
+    assert ran == ops

@@ -24,6 +24,7 @@ from detops.arguments.scalars import (
 )
 from detops.arguments.shapes import (
     DATA_FORMATS,
+    agree,
     check_shapes,
     feature_map,
     point_cloud,
@@ -51,6 +52,7 @@ __all__ = [
     "Rows",
     "TensorLike",
     "absent",
+    "agree",
     "check_shapes",
     "choice",
     "coordinates",

@@ -26,10 +26,12 @@ def errors_of(name: str) -> Iterator[None]:
     """Starts argument errors with the name of what was called."""
     try:
         yield
-    except ArgumentValueError as error:
-        raise ValueError(f"{name}: {error}") from None
-    except ArgumentTypeError as error:
-        raise TypeError(f"{name}: {error}") from None
+    except (ArgumentValueError, ArgumentTypeError) as error:
+        raise _prefixed(name, error) from None
+
+
+def _prefixed(name: str, error: Exception) -> Exception:
+    return (ValueError if isinstance(error, ValueError) else TypeError)(f"{name}: {error}")
 
 
 def op_function(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -38,8 +40,14 @@ def op_function(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def named(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with errors_of(name), tf.name_scope(name):
-            return function(*args, **kwargs)
+        # Without context managers, which would add a sixth to a small eager call.
+        try:
+            if tf.executing_eagerly():
+                return function(*args, **kwargs)
+            with tf.name_scope(name):
+                return function(*args, **kwargs)
+        except (ArgumentValueError, ArgumentTypeError) as error:
+            raise _prefixed(name, error) from None
 
     # These functions branch on static facts only, so converting them would just slow tracing.
     unconverted: Callable[_P, _R] = tf.autograph.experimental.do_not_convert(named)

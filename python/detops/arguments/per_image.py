@@ -7,8 +7,9 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from detops._library import raw_op, under_xla
+from detops.arguments import cheap
 from detops.arguments.errors import ArgumentTypeError, ArgumentValueError
-from detops.arguments.shapes import sizes, with_rank
+from detops.arguments.shapes import agree, sizes, with_rank
 from detops.arguments.tensors import TensorLike, coordinates, indices, tensor
 
 Rows: TypeAlias = Any
@@ -63,7 +64,7 @@ def with_row_shape(name: str, value: Rows, row_shape: list[int | None], axes: st
             )
         return value
     if value.shape.rank == 2 and value.shape[1] == 0 and None not in row_shape:
-        return tf.reshape(value, [*sizes(value), *row_shape])
+        return cheap.reshape(value, [*sizes(value), *row_shape])
     return with_rank(name, value, 2 + len(row_shape), axes)
 
 
@@ -87,7 +88,7 @@ def with_rows_of(name: str, value: Rows, other_name: str, other: Rows) -> Rows:
             f"{problem}, but only one is ragged: their shapes are {value.shape} and {other.shape}."
         )
     if not is_ragged:
-        if not value.shape[:2].is_compatible_with(other.shape[:2]):
+        if not agree(value, other, axes=2):
             raise ArgumentValueError(
                 f"{problem}, but their shapes are {value.shape} and {other.shape}."
             )

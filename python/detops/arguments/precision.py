@@ -27,7 +27,7 @@ def refuse_half(**coordinates: Any) -> None:
 
 def refuse_autocast(**coordinates: Any) -> None:
     """For functions. Outside a mixed-precision layer, half precision is the caller's choice."""
-    if any(map(_half_type, coordinates.values())) and _in_half_precision_layer():
+    if _in_half_precision_layer():
         refuse_half(**coordinates)
 
 
@@ -40,7 +40,8 @@ def _half_type(value: Any) -> str | None:
 
 def _in_half_precision_layer() -> bool:
     # Keras has no public list of the layers being called, but each of them opens a name scope.
-    scopes = global_state.get_global_attribute("name_scope_stack") or ()
+    if not (scopes := global_state.get_global_attribute("name_scope_stack")):
+        return False
     return any(getattr(scope.caller, "compute_dtype", None) in _HALF_TYPES for scope in scopes)
 
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from detops.arguments import cheap
 from detops.arguments.errors import ArgumentValueError
 from detops.arguments.per_image import Rows, rows, with_row_shape, with_rows_of
 from detops.arguments.precision import refuse_autocast
-from detops.arguments.shapes import feature_map, with_rank
+from detops.arguments.shapes import agree, feature_map, with_rank
 from detops.arguments.shuffling import refuse_shuffled_rois
 from detops.arguments.tensors import TensorLike, floats, real_type, tensor
 
@@ -39,26 +40,26 @@ def regions(value: TensorLike, features: tf.Tensor, coordinates: int = 4) -> Row
     refuse_autocast(rois=value)
     rois = rows("rois", value, tf.float32)
     axes = f"(rois, {1 + coordinates}) or (batch, rois, {coordinates})"
-    if rois.shape.rank is None:
+    if (rank := rois.shape.rank) is None:
         raise ArgumentValueError(f"`rois` must have shape {axes}, but its rank is unknown.")
-    if rois.shape.rank == 1 and rois.shape[0] == 0:
-        rois = tf.reshape(rois, [0, 1 + coordinates])
+    if rank == 1 and rois.shape[0] == 0:
+        rois, rank = tf.reshape(rois, [0, 1 + coordinates]), 2
     is_ragged = isinstance(rois, tf.RaggedTensor)
-    is_flat = not is_ragged and rois.shape.rank == 2 and rois.shape[1] != 0
+    is_flat = not is_ragged and rank == 2 and rois.shape[1] != 0
     if is_flat:
         refuse_shuffled_rois(1 + coordinates)
     else:
         rois = with_row_shape("rois", rois, [coordinates], axes)
 
-    columns = coordinates + is_flat
-    if rois.shape[-1] not in (None, columns):
+    columns, given_columns = coordinates + is_flat, rois.shape[-1]
+    if given_columns not in (None, columns):
         raise ArgumentValueError(f"`rois` must have shape {axes}, but it is {rois.shape}.")
-    if not (is_flat or rois.shape[:1].is_compatible_with(features.shape[:1])):
+    if not (is_flat or agree(rois, features, axes=1)):
         raise ArgumentValueError(
             f"`rois` has boxes for {rois.shape[0]} images, but `features` has {features.shape[0]}."
         )
-    boxes = tf.cast(rois.values if is_ragged else rois, tf.float32)
-    if boxes.shape[-1] is None:
+    boxes = cheap.cast(rois.values if is_ragged else rois, tf.float32)
+    if given_columns is None:
         boxes = tf.ensure_shape(boxes, [*boxes.shape[:-1], columns], name="columns_of_rois")
     return rois.with_values(boxes) if is_ragged else boxes
 
@@ -75,4 +76,4 @@ def _offsets(value: TensorLike, rois: Rows, dtype: tf.DType, data_format: str) -
     # The raw op would take an empty axis of channels for no offsets.
     if offsets.shape[-1 if data_format == "channels_last" else -3] == 0:
         raise ArgumentValueError(f"`offsets` must have shape {axes}, but it is {offsets.shape}.")
-    return tf.cast(offsets, dtype)
+    return cheap.cast(offsets, dtype)

@@ -16,10 +16,14 @@ IntPair: TypeAlias = int | Sequence[int]
 
 _R = TypeVar("_R")
 
+# The plain types come first, since a test for an abstract one is slow.
+_INTEGERS = (int, numbers.Integral)
+_NUMBERS = (float, int, numbers.Real)
+
 
 def integer(name: str, value: Any, minimum: int | None = None) -> int:
     """Checks a Python or NumPy integer."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, _INTEGERS):
         raise ArgumentTypeError(f"`{name}` must be an int, but it is {value!r}.")
     if minimum is not None and int(value) < minimum:
         raise ArgumentValueError(f"`{name}` must be at least {minimum}, but it is {value}.")
@@ -30,7 +34,7 @@ def integer(name: str, value: Any, minimum: int | None = None) -> int:
 
 def number(name: str, value: Any) -> float:
     """Checks a Python or NumPy number."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, _NUMBERS):
         raise ArgumentTypeError(f"`{name}` must be a number, but it is {value!r}.")
     return float(value)
 
@@ -53,6 +57,8 @@ def flag(name: str, value: Any) -> bool:
 
 def int_pair(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
     """Checks one int or a pair of them, and returns `(y, x)`."""
+    if isinstance(value, int):
+        return (integer(name, value, minimum),) * 2
     if isinstance(value, np.ndarray):
         value = value.tolist()
     is_sequence = isinstance(value, Sequence) and not isinstance(value, str)

@@ -14,10 +14,16 @@ DATA_FORMATS = ("channels_last", "channels_first")
 
 def sizes(value: tf.Tensor, dtype: tf.DType = tf.int32) -> list[Any]:
     """The size of each axis: an int where it is known, and else a scalar tensor."""
-    if value.shape.is_fully_defined():
-        return list(value.shape)
+    if None not in (known := list(value.shape)):
+        return known
     dynamic = tf.shape(value, dtype)
-    return [dynamic[axis] if size is None else size for axis, size in enumerate(value.shape)]
+    return [dynamic[axis] if size is None else size for axis, size in enumerate(known)]
+
+
+def agree(first: tf.Tensor, second: tf.Tensor, axes: int) -> bool:
+    """Whether the first `axes` of two tensors of known rank may have the same sizes."""
+    pairs = zip(range(axes), first.shape, second.shape, strict=False)
+    return all(one == other or one is None or other is None for _, one, other in pairs)
 
 
 def with_rank(name: str, value: tf.Tensor, rank: int, axes: str) -> tf.Tensor:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-import numpy as np
 import tensorflow as tf
 
+from detops.arguments import cheap
 from detops.arguments.errors import ArgumentTypeError, ArgumentValueError
 from detops.arguments.shapes import check_shapes
 
 TensorLike: TypeAlias = Any
 """A tensor, a variable, a NumPy array or nested lists."""
+
+_FLOATS = frozenset([tf.float16, tf.bfloat16, tf.float32, tf.float64])
+_USUAL_TYPES = _FLOATS | {tf.int32, tf.int64}
 
 
 def real_type(dtype: tf.DType) -> tf.DType:
@@ -21,6 +24,8 @@ def real_type(dtype: tf.DType) -> tf.DType:
 
 def tensor(name: str, value: TensorLike, dtype_hint: tf.DType | None = None) -> tf.Tensor:
     """Converts to a dense tensor of numbers. Lists take `dtype_hint` where they can."""
+    if isinstance(value, tf.Tensor) and value.dtype in _USUAL_TYPES and tf.executing_eagerly():
+        return value
     if isinstance(value, tf.RaggedTensor):
         raise ArgumentTypeError(f"`{name}` must be dense, but it is ragged: {value.shape}.")
     hint = None if hasattr(value, "dtype") else dtype_hint
@@ -36,7 +41,7 @@ def tensor(name: str, value: TensorLike, dtype_hint: tf.DType | None = None) -> 
 def floats(name: str, value: TensorLike) -> tf.Tensor:
     """Converts activations, which keep their floating type. Lists become float32."""
     converted = tensor(name, value, tf.float32)
-    if converted.dtype not in (tf.float16, tf.bfloat16, tf.float32, tf.float64):
+    if converted.dtype not in _FLOATS:
         raise ArgumentTypeError(
             f"`{name}` must be float16, bfloat16, float32 or float64, "
             f"but it is {converted.dtype.name}."
@@ -47,7 +52,7 @@ def floats(name: str, value: TensorLike) -> tf.Tensor:
 def coordinates(name: str, value: TensorLike, dtype: tf.DType | None = None) -> tf.Tensor:
     """Converts to `dtype`; by default to float32, unless it is float64 already."""
     converted = tensor(name, value, dtype or tf.float32)
-    return tf.cast(converted, dtype or real_type(converted.dtype))
+    return cheap.cast(converted, dtype or real_type(converted.dtype))
 
 
 def real_tensors(**arguments: tuple[TensorLike, str]) -> list[tf.Tensor]:
@@ -69,7 +74,7 @@ def indices(name: str, value: TensorLike) -> tf.Tensor:
     the kernels refuse, where a cast would wrap or truncate it into a valid index.
     """
     converted = tensor(name, value, tf.int32)
-    if converted.dtype == tf.int32:
+    if converted.dtype is tf.int32:
         return converted
     wide = tf.cast(converted, tf.float64)
     exact = (tf.floor(wide) == wide) & (tf.abs(wide) <= tf.int32.max)
@@ -84,4 +89,4 @@ def indices(name: str, value: TensorLike) -> tf.Tensor:
 
 def absent(rank: int, dtype: tf.DType) -> tf.Tensor:
     """The empty tensor that a raw op takes for an optional input."""
-    return tf.constant(np.empty([0] * rank, dtype.as_numpy_dtype))
+    return cheap.constant((), dtype, (0,) * rank)

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from detops import arguments
 from detops._library import raw_op
-from detops.arguments import ArgumentTypeError, TensorLike, op_function
+from detops.arguments import ArgumentTypeError, TensorLike, cheap, op_function
 
 
 @op_function
@@ -39,7 +39,7 @@ def linear_assignment(costs: TensorLike, counts: TensorLike | None = None) -> tf
     costs = arguments.with_rank("costs", costs, 3, "(batch, rows, columns)")
     if counts is None:
         batch, _, columns = arguments.sizes(costs)
-        counts = tf.fill([batch], columns)
+        counts = cheap.fill([batch], columns, tf.int32)
     counts = arguments.with_rank("counts", arguments.indices("counts", counts), 1, "(batch,)")
     return raw_op("LinearAssignment", costs=costs, counts=counts)
 

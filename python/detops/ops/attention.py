@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from detops import arguments
 from detops._library import raw_op
-from detops.arguments import ArgumentTypeError, ArgumentValueError, TensorLike, op_function
+from detops.arguments import ArgumentTypeError, ArgumentValueError, TensorLike, cheap, op_function
 from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
 
 
@@ -44,7 +44,7 @@ def deformable_attention(
 
     Example:
 
-    >>> values = tf.reshape([1.0, 3.0, 10.0], (1, 3, 1, 1))  # a level of 1 x 2, and one of 1 x 1
+    >>> values = cheap.reshape([1.0, 3.0, 10.0], (1, 3, 1, 1))  # a level of 1 x 2, and one of 1 x 1
     >>> centres, weights = tf.fill((1, 1, 1, 2, 1, 2), 0.5), tf.ones((1, 1, 1, 2, 1))
     >>> deformable_attention(values, [(1, 2), (1, 1)], centres, weights).numpy().tolist()
     [[[12.0]]]
@@ -82,7 +82,7 @@ def deformable_attention(
         "DeformableAttention", values=values, levels=levels, locations=locations, weights=weights
     )
     batch, queries, heads, depth = arguments.sizes(attended)
-    return tf.reshape(attended, [batch, queries, heads * depth])
+    return cheap.reshape(attended, [batch, queries, heads * depth])
 
 
 def checked_level_shapes(level_shapes: Any) -> tuple[tuple[int, int], ...]:
@@ -110,6 +110,10 @@ def _known(name: str, value: Any) -> np.ndarray:
     """Nested lists, an array or constant tensors, as an array of Python numbers."""
 
     def constant(part: Any) -> Any:
+        if isinstance(part, list | tuple):
+            return [constant(item) for item in part]
+        if isinstance(part, int):
+            return part
         if tf.is_tensor(part) and (part := tf.get_static_value(part)) is None:
             raise ArgumentTypeError(
                 f"`{name}` must be known when the call is traced, but it is {value!r}. "
@@ -117,7 +121,7 @@ def _known(name: str, value: Any) -> np.ndarray:
             )
         return list(part) if isinstance(part, tf.TensorShape) else np.asarray(part).tolist()
 
-    return np.array(tf.nest.map_structure(constant, value), object)
+    return np.array(constant(value), object)
 
 
 def _with_cells(values: tf.Tensor, shapes: Sequence[tuple[int, int]]) -> tf.Tensor:
@@ -145,7 +149,7 @@ def _with_one_axis_of_points(
             )
         sizes = arguments.sizes(tensor)
         shape = [*sizes[:3], levels * sizes[4], *sizes[5:]]
-        return tf.reshape(tensor, shape, f"{name}_must_fit_level_shapes")
+        return cheap.reshape(tensor, shape, f"{name}_must_fit_level_shapes")
 
     points = arguments.sizes(locations)[4]
     return joined("locations", locations), joined("weights", weights), [points] * levels
@@ -157,7 +161,8 @@ def _level_of_each_point(shapes: Sequence[tuple[int, int]], counts: Any) -> tf.T
     levels = np.column_stack([np.cumsum(cells) - cells, shapes]).astype(np.int64)
     if tf.is_tensor(counts[0]):  # Then all counts are the same.
         return tf.repeat(levels, counts[0], axis=0)
-    return tf.constant(np.repeat(levels, counts, axis=0))
+    rows = np.repeat(levels, counts, axis=0)
+    return cheap.constant(tuple(rows.ravel().tolist()), tf.int64, rows.shape)
 
 
 @gradient_of("DeformableAttention")

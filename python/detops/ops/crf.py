@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from detops import arguments
 from detops._library import raw_op
-from detops.arguments import ArgumentTypeError, ArgumentValueError, TensorLike, op_function
+from detops.arguments import ArgumentTypeError, ArgumentValueError, TensorLike, cheap, op_function
 from detops.ops import layout
 from detops.ops.gradients import Forward, gradient_of
 from detops.ops.lattice import NORMALIZATIONS, Lattice, flattened
@@ -120,7 +120,7 @@ def dense_crf(
     logits = layout.channels_last(logits, data_format)
     image = None if image is None else layout.channels_last(image, data_format)
     grid = grid or arguments.sizes(logits)[:-1]
-    unary = flattened(tf.cast(logits, dtype), grid)
+    unary = flattened(cheap.cast(logits, dtype), grid)
     terms = [
         (Lattice.build(_positions(k, grid, image, dtype), k.normalize), _weight(k, unary))
         for k in kernels
@@ -130,7 +130,7 @@ def dense_crf(
         previous, refined = refined, unary
         for lattice, weight in terms:
             refined = _add_messages(previous, refined, weight, lattice)
-    refined = tf.reshape(tf.cast(refined, logits.dtype), arguments.sizes(logits))
+    refined = cheap.reshape(cheap.cast(refined, logits.dtype), arguments.sizes(logits))
     return layout.in_format(refined, data_format)
 
 
@@ -155,7 +155,7 @@ def _positions(
     for axis in reversed(range(len(extent))):
         steps = tf.cast(tf.range(extent[axis]), dtype) / stds[axis]
         along = [extent[axis] if other == axis else 1 for other in range(len(extent))]
-        columns.append(tf.broadcast_to(tf.reshape(steps, along), [batch, *extent]))
+        columns.append(tf.broadcast_to(cheap.reshape(steps, along), [batch, *extent]))
     # Joined channels-first, which copies whole planes and not single numbers.
     positions = tf.stack(columns, 1)
     if kernel.color_std is not None:
@@ -165,7 +165,9 @@ def _positions(
             )
         stds = _stds("color_std", kernel.color_std, arguments.sizes(image)[-1], "channels", dtype)
         colors = layout.in_format(image, "channels_first")
-        positions = tf.concat([positions, colors / tf.reshape(stds, [-1] + [1] * len(extent))], 1)
+        positions = tf.concat(
+            [positions, colors / cheap.reshape(stds, [-1] + [1] * len(extent))], 1
+        )
     return flattened(layout.channels_last(positions, "channels_first"), grid)
 
 

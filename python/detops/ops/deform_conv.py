@@ -11,7 +11,7 @@ import tensorflow as tf
 from detops import arguments
 from detops._library import raw_op, under_xla
 from detops._tracing import for_edge
-from detops.arguments import ArgumentValueError, IntPair, TensorLike, op_function
+from detops.arguments import ArgumentValueError, IntPair, TensorLike, cheap, op_function
 from detops.ops import layout
 from detops.ops.deform_conv_pieces import OFFSETS_AND_MASK, InPieces
 from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
@@ -54,7 +54,7 @@ def deform_conv2d(
 
     Example:
 
-    >>> row = tf.reshape([2.0, 4.0, 8.0], (1, 1, 3, 1))
+    >>> row = cheap.reshape([2.0, 4.0, 8.0], (1, 1, 3, 1))
     >>> half_a_cell_right = tf.ones((1, 1, 3, 1)) * [0.0, 0.5]
     >>> deform_conv2d(row, half_a_cell_right, tf.ones((1, 1, 1, 1)))[0, 0, :, 0].numpy().tolist()
     [3.0, 6.0, 4.0]
@@ -78,7 +78,7 @@ def deform_conv2d(
     mask = arguments.absent(4, real) if mask is None else maps["mask"]
     # TensorFlow's own product on a CPU truncates bfloat16 results, and any graph may run on one.
     if not under_xla():
-        features, kernel = tf.cast(features, real), tf.cast(kernel, real)
+        features, kernel = cheap.cast(features, real), cheap.cast(kernel, real)
 
     *grid, _ = arguments.sizes(offsets, tf.int64)
     pixels = grid[0] * grid[1] * grid[2]
@@ -87,14 +87,14 @@ def deform_conv2d(
     convolve = functools.partial(_convolve, attrs)
     inputs = (features, offsets, mask, kernel)
     if isinstance(sampled_bytes, int) and sampled_bytes <= SCRATCH_BYTES:
-        rows = convolve(tf.range(pixels, dtype=tf.int64), *inputs)
+        rows = convolve(cheap.arange(pixels, tf.int64), *inputs)
     elif isinstance(sampled_bytes, int) and for_edge():  # which has no list for a loop to fill
         parts = np.array_split(np.arange(pixels), min(sampled_bytes // SCRATCH_BYTES + 1, pixels))
         rows = tf.concat([convolve(tf.constant(part), *inputs) for part in parts], 0)
     else:
         pieces = InPieces(convolve, pixels, tf.cast(sampled_bytes, tf.int64), SCRATCH_BYTES)
         rows = pieces.forward(*inputs)
-    outputs = tf.reshape(tf.cast(rows, dtype), [*grid, arguments.sizes(kernel, tf.int64)[-1]])
+    outputs = cheap.reshape(cheap.cast(rows, dtype), [*grid, arguments.sizes(kernel, tf.int64)[-1]])
     return layout.in_format(outputs, data_format)
 
 
@@ -147,13 +147,16 @@ def _convolve(
     groups = channels // depth
     if isinstance(groups, int) and groups == 1:
         return tf.matmul(
-            tf.reshape(columns, [count, taps * depth]), tf.reshape(kernel, [taps * depth, filters])
+            cheap.reshape(columns, [count, taps * depth]),
+            cheap.reshape(kernel, [taps * depth, filters]),
         )
     # Not einsum, which sums bfloat16 in bfloat16 on a CPU.
-    columns = tf.transpose(tf.reshape(columns, [count, taps, groups, depth]), [2, 0, 1, 3])
-    kernel = tf.transpose(tf.reshape(kernel, [taps * depth, groups, filters // groups]), [1, 0, 2])
-    products = tf.matmul(tf.reshape(columns, [groups, count, taps * depth]), kernel)
-    return tf.reshape(tf.transpose(products, [1, 0, 2]), [count, filters])
+    columns = tf.transpose(cheap.reshape(columns, [count, taps, groups, depth]), [2, 0, 1, 3])
+    kernel = tf.transpose(
+        cheap.reshape(kernel, [taps * depth, groups, filters // groups]), [1, 0, 2]
+    )
+    products = tf.matmul(cheap.reshape(columns, [groups, count, taps * depth]), kernel)
+    return cheap.reshape(tf.transpose(products, [1, 0, 2]), [count, filters])
 
 
 def _offsets_and_mask_gradients(forward: Forward, **replaced: tf.Tensor) -> dict[str, Any]:
@@ -164,7 +167,7 @@ def _offsets_and_mask_gradients(forward: Forward, **replaced: tf.Tensor) -> dict
             return None
         shape = arguments.sizes(forward.inputs[name], tf.int64)
         pixels, total = forward.inputs["pixels"], shape[0] * shape[1] * shape[2]
-        return tf.reshape(tf.math.unsorted_segment_sum(rows()[index], pixels, total), shape)
+        return cheap.reshape(tf.math.unsorted_segment_sum(rows()[index], pixels, total), shape)
 
     return {"offsets": lambda: spread(0, "offsets"), "mask": lambda: spread(1, "mask")}
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from detops import arguments
 from detops._library import raw_op
-from detops.arguments import TensorLike, op_function
+from detops.arguments import TensorLike, cheap, op_function
 from detops.ops import layout
 from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
 
@@ -32,7 +32,9 @@ class Lattice(NamedTuple):
         plain = cls(weights, weights, *structure)
         if normalize is None:
             return plain
-        mass = plain.filter(tf.ones([*arguments.sizes(weights)[:2], 1], weights.dtype)) + 1e-20
+        mass = (
+            plain.filter(cheap.fill([*arguments.sizes(weights)[:2], 1], 1, weights.dtype)) + 1e-20
+        )
         scaled = weights * (tf.math.rsqrt(mass) if normalize == "symmetric" else 1 / mass)
         return plain._replace(
             splat_weights=weights if normalize == "after" else scaled,
@@ -84,7 +86,7 @@ def permutohedral_filter(
 
     values, positions = (layout.channels_last(x, data_format) for x in (values, positions))
     filtered = Lattice.build(flattened(positions, grid), normalize).filter(flattened(values, grid))
-    return layout.in_format(tf.reshape(filtered, arguments.sizes(values)), data_format)
+    return layout.in_format(cheap.reshape(filtered, arguments.sizes(values)), data_format)
 
 
 def flattened(value: tf.Tensor, grid: list[Any]) -> tf.Tensor:
@@ -92,7 +94,7 @@ def flattened(value: tf.Tensor, grid: list[Any]) -> tf.Tensor:
     points = grid[1]
     for size in grid[2:]:
         points = points * size
-    return tf.reshape(value, [grid[0], points, arguments.sizes(value)[-1]])
+    return cheap.reshape(value, [grid[0], points, arguments.sizes(value)[-1]])
 
 
 @gradient_of("LatticeBuild")

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from detops import arguments
 from detops._library import raw_op, under_xla
+from detops.arguments import cheap
 from detops.ops.gradients import Forward, gradient_of
 
 _LEAST_SWAPPED = 1 << 16
@@ -34,8 +35,8 @@ def _swap(value: tf.Tensor, start: int, middle: int) -> tf.Tensor:
         return tf.transpose(value, order)
     sizes = arguments.sizes(value)
     batch, rows, cols = sizes[:start], sizes[start:middle], sizes[middle:]
-    matrices = tf.reshape(value, [math.prod(part) for part in (batch, rows, cols)])
-    return tf.reshape(raw_op("SwapAxes", values=matrices), batch + cols + rows)
+    matrices = cheap.reshape(value, [math.prod(part) for part in (batch, rows, cols)])
+    return cheap.reshape(raw_op("SwapAxes", values=matrices), batch + cols + rows)
 
 
 @gradient_of("SwapAxes")

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from detops import arguments
 from detops._library import under_xla
-from detops.arguments import Rows
+from detops.arguments import Rows, cheap
 
 
 def stacked(value: Rows) -> tuple[tf.Tensor, tf.Tensor]:
@@ -17,8 +17,8 @@ def stacked(value: Rows) -> tuple[tf.Tensor, tf.Tensor]:
     if isinstance(value, tf.RaggedTensor):
         return value.values, tf.cast(value.row_splits, tf.int64)
     batch, count, *row_shape = arguments.sizes(value)  # XLA's dynamic sizes must be int32
-    splits = tf.range(batch + 1, dtype=tf.int64) * tf.cast(count, tf.int64)
-    return tf.reshape(value, [batch * count, *row_shape]), splits
+    splits = cheap.arange(batch + 1, tf.int64, step=count)
+    return cheap.reshape(value, [batch * count, *row_shape]), splits
 
 
 def padded(value: Rows, fill: float) -> tf.Tensor:

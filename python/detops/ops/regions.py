@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from detops import arguments
 from detops._library import raw_op
-from detops.arguments import IntPair, Rows
+from detops.arguments import IntPair, Rows, cheap
 from detops.ops import layout, ragged
 
 
@@ -33,11 +33,11 @@ def pool_regions(
         tensors["rois"] = tf.concat([images[:, None], tensors["rois"]], 1)
     is_one_list = tensors["rois"].shape.rank == 2
     if is_one_list:
-        tensors = {name: tf.expand_dims(rows, 0) for name, rows in tensors.items()}
+        tensors = {name: cheap.with_first_axis(rows) for name, rows in tensors.items()}
     if given_offsets is not None:
         tensors["offsets"] = layout.channels_last(tensors["offsets"], data_format, axis=2)
 
     pooled = layout.in_format(raw_op(op, **tensors, **others), data_format, axis=2)
     if is_one_list:
-        pooled = tf.squeeze(pooled, 0)
+        pooled = cheap.without_first_axis(pooled)
     return rois.with_values(pooled) if is_ragged else pooled

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from detops import arguments
 from detops._library import raw_op
-from detops.arguments import ArgumentValueError, IntPair, TensorLike, op_function
+from detops.arguments import ArgumentValueError, IntPair, TensorLike, cheap, op_function
 from detops.ops import layout
 from detops.ops.gradients import Forward, gradient_of
 from detops.ops.regions import grid_attrs, pool_regions
@@ -48,10 +48,12 @@ def rotated_box_iou(boxes1: TensorLike, boxes2: TensorLike) -> tf.Tensor:
 
     def as_batch(boxes: tf.Tensor) -> tf.Tensor:
         rows = arguments.sizes(boxes)[-2:]
-        return tf.reshape(tf.broadcast_to(boxes, leading + rows), [math.prod(leading), *rows])
+        if not (tf.executing_eagerly() and list(boxes.shape) == leading + rows):
+            boxes = tf.broadcast_to(boxes, leading + rows)
+        return cheap.reshape(boxes, [math.prod(leading), *rows])
 
     ious = raw_op("RotatedBoxIou", boxes1=as_batch(first), boxes2=as_batch(second))
-    return tf.reshape(ious, leading + arguments.sizes(ious)[1:])
+    return cheap.reshape(ious, leading + arguments.sizes(ious)[1:])
 
 
 def _broadcast_axes(first: tf.Tensor, second: tf.Tensor) -> list[Any]:
@@ -100,7 +102,7 @@ def rotated_roi_align(
 
     Example:
 
-    >>> features = tf.reshape(tf.range(16.0), (1, 4, 4, 1))
+    >>> features = cheap.reshape(tf.range(16.0), (1, 4, 4, 1))
     >>> pooled = rotated_roi_align(features, [[0, 2, 2, 2, 2, math.pi / 2]], 2)
     >>> tf.round(pooled)[0, :, :, 0].numpy().tolist()
     [[6.0, 10.0], [5.0, 9.0]]

@@ -155,7 +155,7 @@ def _shared_arguments(
             "labels", arguments.indices("labels", labels), 2, "(batch, boxes)"
         )
         # The raw op would take an empty last axis for no labels.
-        if not labels.shape.is_compatible_with(boxes.shape[:2]):
+        if not arguments.agree(labels, boxes, axes=2):
             raise ArgumentValueError(
                 f"`labels` must have shape (batch, boxes) = {boxes.shape[:2]}, "
                 f"but its shape is {labels.shape}."

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from detops import arguments
 from detops._library import raw_op
-from detops.arguments import ArgumentValueError, TensorLike, op_function, refuse_autocast
+from detops.arguments import ArgumentValueError, TensorLike, cheap, op_function, refuse_autocast
 from detops.ops import ragged
 
 SSD_VARIANCES = (0.1, 0.1, 0.2, 0.2)
@@ -82,7 +82,7 @@ def multibox_target(
     refuse_autocast(anchors=anchors, boxes=boxes)
     anchors = arguments.coordinates("anchors", anchors)
     if anchors.shape.rank == 2:
-        anchors = tf.expand_dims(anchors, 0)
+        anchors = cheap.with_first_axis(anchors)
     anchors = arguments.with_rank("anchors", anchors, 3, "(anchors, 4) or (batch, anchors, 4)")
     boxes = arguments.with_row_shape(
         "boxes", arguments.rows("boxes", boxes, tf.float32), [4], "(batch, truths, 4)"
@@ -101,8 +101,8 @@ def multibox_target(
 
     outputs = raw_op(
         "MultiBoxTarget",
-        anchors=tf.cast(anchors, working_type),
-        boxes=tf.cast(ragged.padded(boxes, 0), working_type),
+        anchors=cheap.cast(anchors, working_type),
+        boxes=cheap.cast(ragged.padded(boxes, 0), working_type),
         labels=ragged.padded(labels, -1),
         logits=logits,
         overlap_threshold=arguments.number("overlap_threshold", overlap_threshold),
@@ -115,7 +115,7 @@ def multibox_target(
         padded_anchors=arguments.flag("padded_anchors", padded_anchors),
         **dict(zip(_VARIANCE_ATTRS, arguments.variances(variances), strict=True)),
     )
-    return Targets(*(tf.cast(x, dtype) if x.dtype.is_floating else x for x in outputs))
+    return Targets(*(cheap.cast(x, dtype) if x.dtype.is_floating else x for x in outputs))
 
 
 def refuse_mining_options(negative_mining_thresh: float, minimum_negative_samples: int) -> None:
@@ -133,7 +133,7 @@ def _mining_logits(logits: TensorLike | None, ratio: float, box_type: tf.DType) 
         raise ArgumentValueError(f"`negative_mining_ratio` is {ratio}, so `logits` is needed.")
     logits = arguments.floats("logits", logits)
     logits = arguments.with_rank("logits", logits, 3, "(batch, anchors, 1 + classes)")
-    return tf.cast(logits, tf.float64) if box_type == tf.float64 else logits
+    return cheap.cast(logits, tf.float64) if box_type == tf.float64 else logits
 
 
 @op_function
@@ -177,7 +177,7 @@ def target_assign(
     matches = arguments.indices("matches", matches)
     matches = arguments.with_rank("matches", matches, 2, "(batch, anchors)")
     if negatives is None:
-        negatives = tf.zeros([arguments.sizes(matches)[0], 0], tf.int32)
+        negatives = cheap.fill([arguments.sizes(matches)[0], 0], 0, tf.int32)
 
     codes, box_splits = ragged.stacked(encoded_boxes)
     negatives, negative_splits = ragged.stacked(
