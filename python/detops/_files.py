@@ -22,6 +22,21 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def local_folder(path: str | os.PathLike[str]) -> Path:
+    """Refuses what cannot be the folder of an export."""
+    if "://" in os.fspath(path):
+        raise ValueError(f"`path` must be a local folder, but it is {path}. Export, then copy.")
+    if Path(path).exists() and not Path(path).is_dir():
+        raise NotADirectoryError(f"`path` must be a folder, but {path} is a file.")
+    return Path(path)
+
+
+def versions_in(base: Path) -> list[Path]:
+    """The numbered folders of a SavedModel, the newest first."""
+    names = [name for name in os.listdir(base) if name.isascii() and name.isdigit()]
+    return [base / name for name in sorted(names, key=int, reverse=True)]
+
+
 class OwnFiles:
     """The files that detops wrote under a folder, and that nobody has changed since.
 

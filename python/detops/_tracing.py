@@ -5,6 +5,11 @@ import contextvars
 import traceback
 from collections.abc import Iterator
 
+USE_OUR_EXPORT = (
+    'Use `detops.export(model, folder, format="litert")` or `format="onnx"`; OpenVINO reads the '
+    "ONNX file."
+)
+
 _FOR_EDGE = contextvars.ContextVar("for_edge", default=False)
 _KERAS_EXPORTERS = {f"keras.src.export.{name}" for name in ("litert", "onnx", "openvino")}
 
@@ -35,7 +40,5 @@ def refuse_keras_export(op: str) -> None:
     callers = {frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)}
     if callers & _KERAS_EXPORTERS:
         raise ValueError(
-            f"Keras's `model.export` cannot convert the op Detops{op}. Use "
-            '`detops.export(model, folder, format="litert")` or `format="onnx"`; OpenVINO '
-            "reads the ONNX file."
+            f"Keras's `model.export` cannot convert the op Detops{op}. {USE_OUR_EXPORT}"
         )

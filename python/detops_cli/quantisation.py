@@ -15,6 +15,7 @@ from detops.data.problems import printable
 from detops.data.reading import Reader
 from detops.models import Detector
 from detops.serving.edge_files import CALIBRATION_IMAGES
+from detops.training.evaluation import unseen_by
 from detops.training.splitting import evaluation_split, training_split
 
 Scores = dict[str, dict[str, float]]
@@ -32,12 +33,12 @@ def export_int8(
         for split in (training_split, evaluation_split)
     )
     scored.require_pictures(quick=True)
-    before = training.evaluate(model, scored)
-    if before["map"] is None:
+    samples = unseen_by(model, scored).samples or scored.samples
+    if all((sample.crowd | sample.difficult).all() for sample in samples):
         raise ValueError(printable(f"--int8 needs boxes to score, but {data} has none"))
 
     path = serving.export(model, folder, int8=calibration_images(model, typical), **options)
-    after = training.evaluate(training.ExportedDetector(path), scored)
+    before, after = (training.evaluate(x, scored) for x in (model, training.ExportedDetector(path)))
     print(f"scored on {after['images']} images", file=sys.stderr)
     return path, {
         name: {key: scores[key] for key in ("map", "map50", "map75")}

@@ -7,7 +7,9 @@ import tensorflow as tf
 
 import detops
 from detops import layers, training
+from detops.compat import mxnet
 from detops.edge import runtimes
+from tests.cases.samples import normal
 from tests.cases.vectors import assert_close
 from tests.serving import models
 
@@ -52,6 +54,27 @@ def test_every_inference_layer(format, make, inputs, left_out, tmp_path):
     kept = keras.Model(whole.input, {k: x for k, x in whole.output.items() if k not in left_out})
     file = detops.export(kept, tmp_path, format=format, warmup=inputs)
     assert_same_outputs(file, inputs, kept(inputs))
+
+
+@each_format
+def test_pyramid_proposals_mxnet_detections_groups_and_gelu(format, tmp_path):
+    anchors = np.concatenate([detops.anchors(2, 8, [8, 12]), detops.anchors(1, 16, [16, 24])])
+    convolve = keras.layers.Conv2D(6, 1, groups=2, activation="gelu")
+    convolve.build((1, 1, 10, 6))
+
+    def heads(inputs):
+        x = convolve(inputs)[0]
+        levels = {"anchors_per_level": (8, 2), "max_candidates": 4, "max_outputs": 8}
+        proposals = detops.generate_proposals(anchors, x[..., :4], x[..., 4], (16, 16), **levels)
+        probabilities = tf.transpose(tf.nn.softmax(x[..., 4:]), [0, 2, 1])
+        deltas = tf.reshape(x[..., :4], [1, -1])
+        detections = mxnet.MultiBoxDetection(probabilities, deltas, anchors[None] / 16)
+        return {"proposals": proposals.boxes, "detections": detections}
+
+    inputs = normal(np.random.default_rng(0), 1, 1, 10, 6)
+    spec = tf.TensorSpec(inputs.shape)
+    file = detops.export(Calls(heads), tmp_path, format=format, input_signature=spec)
+    assert_same_outputs(file, {"input": inputs}, heads(inputs))
 
 
 def test_open_sizes_must_be_given(tmp_path):

@@ -8,13 +8,14 @@ import keras
 import numpy as np
 import onnx
 import pytest
+import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
 import detops
 from detops import data, training
 from detops.edge.runtimes import RUNTIMES
 from detops.models import RFCN, SSD, MobileNetV3, ResNet
-from detops.models.description import describe
+from detops.models.description import Description, describe
 from detops_cli.__main__ import main
 from tests.docs.manual import blocks
 from tests.serving.models import SMALL_RFCN, shaken
@@ -212,3 +213,22 @@ def test_a_damaged_export_is_named(name, tmp_path):
     (tmp_path / name).write_bytes(b"half a model")
     with pytest.raises(ValueError, match=f"{name} cannot be used. .* cannot load it"):
         training.ExportedDetector(tmp_path)
+
+
+def test_keras_export_of_a_detector_works_or_points_to_ours(ssd, tmp_path):
+    with pytest.raises(ValueError, match=r"'onnx'. Use `detops\.export"):
+        ssd.export(tmp_path / "model.onnx", format="onnx")
+    ssd.export(tmp_path, verbose=False)
+    images = np.full((1, *ssd.image_size, 3), 99, np.float32)
+    loaded = tf.saved_model.load(str(tmp_path))
+    got = loaded.serve(images)
+    np.testing.assert_allclose(got["scores"], ssd.detect(images)["scores"], atol=1e-5)
+
+
+def test_description_takes_numpy_numbers_and_later_keys(ssd):
+    own = describe(ssd)._replace(score_threshold=np.float32(0.5), class_thresholds=np.ones(2))
+    fields = json.loads(own.to_json())
+    read = Description.from_json(json.dumps(fields | {"later": 1}))
+    assert read == own._replace(class_thresholds=(1, 1))
+    with pytest.raises(ValueError, match="lacks 'resize'"):
+        Description.from_json(json.dumps({k: x for k, x in fields.items() if k != "resize"}))

@@ -10,6 +10,7 @@ import detops
 from detops import serving, training
 from detops.data import load_picture
 from detops.models import description
+from detops.models.training_images import TrainingImages
 from detops_cli.__main__ import main
 from tests.serving.answers import assert_same_detections, rows_of
 
@@ -123,3 +124,15 @@ def test_predictor_takes_a_saved_model(portable_export, detector, images, monkey
     assert exported.class_names == detector.class_names
     got, want = (next(training.Predictor(x)(images[:1])) for x in (exported, detector))
     np.testing.assert_allclose(got.boxes, want.boxes, atol=0.01)
+
+    # Far larger than what it learned from, but a server would be sent the image whole.
+    learned = TrainingImages("", (8, 8), 64, tiled=False)
+    exported.description = exported.description._replace(training_images=learned)
+    np.testing.assert_array_equal(next(training.Predictor(exported)(images[:1])).boxes, got.boxes)
+    with pytest.raises(ValueError, match="refuses an image: `images` row 0 is 33000 x 1"):
+        exported.detect(np.zeros((1, 1, 33000, 3)))
+
+
+def test_folder_that_tensorflow_could_not_load_from(detector, tmp_path):
+    with pytest.raises(ValueError, match=r'`path` with "\["'):
+        detops.export(detector, tmp_path / "run[1]")

@@ -1,5 +1,6 @@
 """A region proposal network's last step."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -109,9 +110,9 @@ def _best_of_each_level(
     """Returns the candidates' scores, anchors and levels, one level after another."""
     starts = tf.cumsum(sizes, exclusive=True)
     found = []
-    parts = zip(tf.split(scores, sizes, 1), tf.split(usable, sizes, 1), strict=True)
-    for level, (level_scores, level_usable) in enumerate(parts):
-        best, within_level = best_candidates(level_scores, level_usable, max_candidates)
+    scores = tf.where(usable, scores, tf.constant(-math.inf, scores.dtype))
+    for level, level_scores in enumerate(tf.split(scores, sizes, 1)):
+        best, within_level = best_candidates(level_scores, True, max_candidates)
         found.append((best, within_level + starts[level], tf.fill(tf.shape(best), level)))
     best, candidates, levels = (tf.concat(field, 1) for field in zip(*found, strict=True))
     return best, candidates, levels

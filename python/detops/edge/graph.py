@@ -14,6 +14,10 @@ from detops._tracing import tracing_for_edge
 from detops.portable import make_portable
 from detops.portable.rewriting import nodes_of
 
+# The first would turn loops into a form that the converters take badly. The others keep a function
+# from being inlined, as Keras's grouped convolution is kept.
+DROPPED_ATTRS = ("_lower_using_switch_merge", "_XlaMustCompile", "_noinline")
+
 
 class FrozenGraph(NamedTuple):
     """A graph with specs by their public names. A spec's own name is that of its node."""
@@ -78,8 +82,9 @@ def _folded(graph_def: tf.compat.v1.GraphDef, ends: list[str]) -> tf.Graph:
     options = config.graph_options.rewrite_options
     options.optimizers[:] = ["function", "debug_stripper", "constfold", "dependency", "pruning"]
     options.min_graph_nodes = -1
-    for node in nodes_of(meta.graph_def):  # The converters take loops best as functions.
-        node.attr.pop("_lower_using_switch_merge", None)
+    for owner in (*nodes_of(meta.graph_def), *meta.graph_def.library.function):
+        for name in DROPPED_ATTRS:
+            owner.attr.pop(name, None)
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(OptimizeGraph(config, meta), name="")
     return graph

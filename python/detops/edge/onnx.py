@@ -36,7 +36,9 @@ def convert(frozen: FrozenGraph) -> bytes:
     )
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(frozen.graph, name="")
-    handlers = {"SelectV2": _where} | dict.fromkeys(["IsFinite", "IsInf", "IsNan"], _by_comparison)
+    handlers = {"Erfc": _erfc, "SelectV2": _where} | dict.fromkeys(
+        ["IsFinite", "IsInf", "IsNan"], _by_comparison
+    )
     converted = tf2onnx.tfonnx.process_tf_graph(
         graph,
         continue_on_error=True,  # so that all unknown ops can be named
@@ -100,13 +102,22 @@ def _where(graph: Any, node: Any, *_: Any) -> None:
     node.type = "Where"
 
 
+def _erfc(graph: Any, node: Any, *_: Any) -> None:
+    """GELU uses it, and the converter lacks it."""
+    erf = graph.make_node("Erf", node.input).output[0]
+    node.type = "Sub"
+    graph.replace_inputs(node, [_constant(graph, node, 1), erf])
+
+
+def _constant(graph: Any, node: Any, value: float) -> str:
+    """A number of the type of `node`'s input."""
+    dtype = require("tf2onnx").utils.map_onnx_to_numpy_type(graph.get_dtype(node.input[0]))
+    return graph.make_const(f"{node.name}_constant", np.array(value, dtype)).output[0]
+
+
 def _by_comparison(graph: Any, node: Any, *_: Any) -> None:
     """OpenVINO 2026.5 gives wrong results where it fuses IsNaN or IsInf with logical ops."""
-    size = graph.make_node("Abs", node.input).output[0]
-    infinity = np.array(
-        np.inf, require("tf2onnx").utils.map_onnx_to_numpy_type(graph.get_dtype(size))
-    )
-    inputs = [size, graph.make_const(f"{node.name}_infinity", infinity).output[0]]
+    inputs = [graph.make_node("Abs", node.input).output[0], _constant(graph, node, np.inf)]
     if node.type == "IsNan":
         inputs = graph.make_node("LessOrEqual", inputs).output
     node.type = {"IsFinite": "Less", "IsInf": "Equal", "IsNan": "Not"}[node.type]

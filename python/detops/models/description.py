@@ -38,7 +38,7 @@ class Description(NamedTuple):
     def to_json(self) -> str:
         learned = self.training_images and self.training_images._asdict()
         fields = {"version": VERSION, **self._asdict(), "training_images": learned}
-        return json.dumps(fields, indent=1)
+        return json.dumps(fields, indent=1, default=lambda x: np.asarray(x).tolist())
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -46,10 +46,16 @@ class Description(NamedTuple):
             return {name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()}
 
         fields = json.loads(text, object_hook=with_tuples)
-        if (version := fields.pop("version")) != VERSION:
-            raise ValueError(f"Its {FILE} is of version {version}, which needs a newer detops.")
-        learned = fields["training_images"]
-        return cls(**fields | {"training_images": learned and TrainingImages(**learned)})
+        try:
+            if (version := fields["version"]) != VERSION:
+                raise ValueError(f"Its {FILE} is of version {version}, which needs a newer detops.")
+            if learned := fields["training_images"]:
+                fields["training_images"] = TrainingImages(
+                    *map(learned.get, TrainingImages._fields)
+                )
+            return cls(*(fields[name] for name in cls._fields))
+        except KeyError as missing:
+            raise ValueError(f"Its {FILE} lacks {missing}.") from None
 
 
 def describe(detector: Detector) -> Description:

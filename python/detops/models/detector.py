@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from detops._library import fewest_fast_images
+from detops._tracing import USE_OUR_EXPORT
 from detops.arguments import (
     IntPair,
     TensorLike,
@@ -216,6 +217,22 @@ class Detector(keras.Model):
             weighted_metrics=(weighted_metrics or None, None),
         )
         super().compile(optimizer, None, None, None, None, *args, **kwargs)
+
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """Keras's own export, to a SavedModel that needs our ops. `detops.export` does more."""
+        if format != "tf_saved_model":
+            raise ValueError(
+                f"Keras's `model.export` cannot write a detector as {format!r}. {USE_OUR_EXPORT}"
+            )
+        images = tf.TensorSpec([None, *self.image_size, 3], name="images")
+        super().export(filepath, format, verbose, input_signature or [images], **kwargs)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         # A stored model loads, even with a loss or metrics that had no effect.

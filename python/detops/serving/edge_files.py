@@ -1,9 +1,10 @@
-"""From a Keras model to a checked LiteRT or ONNX file."""
+"""From a Keras model to a LiteRT or ONNX file that has been seen to run."""
 
 from __future__ import annotations
 
 import itertools
 import os
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from detops._files import OwnFiles
+from detops._files import OwnFiles, local_folder
 from detops._images import resize_image
 from detops.edge import litert, onnx, runtimes
 from detops.edge.graph import freeze
 from detops.models import Detector
 from detops.models.description import describe
 from detops.models.sublayers import without_mixed_precision
+from detops.serving.disk_errors import full_disk_as_os_error
 from detops.serving.warmup import Signature
 
 FORMATS: dict[str, Any] = {"litert": litert, "onnx": onnx}
@@ -34,13 +36,15 @@ def export_edge_file(
 ) -> Path:
     """Writes the file into the folder `path`, once it has run in its runtime."""
     target = FORMATS[format]
-    folder, name = _folder(path), f"model{target.SUFFIX}"
+    folder, name = local_folder(path), f"model{target.SUFFIX}"
+    if folder.suffix.lower() in runtimes.RUNTIMES:
+        raise NotADirectoryError(f"`path` must be the folder for {name}, but it is {path}.")
     OwnFiles(folder).require_free(name)
     target.require_packages()
     images = None if int8 is None else _calibration_images(int8, model.image_size)
 
     inputs = {name: tf.TensorSpec.from_tensor(x, name) for name, x in _request(signature).items()}
-    with without_mixed_precision(model):
+    with without_mixed_precision(model), full_disk_as_os_error(tempfile.gettempdir()):
         contents = target.convert(freeze(signature.function.python_function, inputs))
     if images is not None:
         contents = target.quantised(contents, images)
@@ -52,7 +56,7 @@ def export_edge_file(
         runtimes.load(contents, target.SUFFIX).run(request)
     except Exception as error:  # Each runtime has types of its own.
         raise ValueError(f"The exported model does not run: {error}") from error
-    with OwnFiles(folder).writing(name) as draft:
+    with full_disk_as_os_error(path), OwnFiles(folder).writing(name) as draft:
         draft.write_bytes(contents)
     return folder / name
 
@@ -63,14 +67,6 @@ def fixed_detector_signature(detector: Detector, raw_heads: bool) -> Signature:
     grey = tf.fill([1, *detector.image_size, 3], 128.0)
     spec = tf.TensorSpec.from_tensor(grey, "images")
     return Signature(tf.function(lambda images: method(images), [spec]), {"images": grey})
-
-
-def _folder(path: str | os.PathLike[str]) -> Path:
-    if "://" in os.fspath(path):
-        raise ValueError(f"`path` must be a local folder, but it is {path}. Export, then copy.")
-    if Path(path).is_file() or Path(path).suffix.lower() in runtimes.RUNTIMES:
-        raise NotADirectoryError(f"`path` must be the folder for the file, but it is {path}.")
-    return Path(path)
 
 
 def _request(signature: Signature) -> dict[str, tf.Tensor]:

@@ -10,8 +10,8 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.framework import op_def_registry
 
+from detops._files import versions_in
 from detops.portable.rewriting import PREFIX, nodes_of
-from detops.serving.versions import versions_in
 
 
 def require_ops_at_load(graph: tf.compat.v1.GraphDef) -> None:

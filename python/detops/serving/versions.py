@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from detops._files import local_folder, versions_in
 from detops.serving.staging import staging_folder
 
 
@@ -18,18 +19,10 @@ class Version:
 
 def check_base(path: str | os.PathLike[str]) -> None:
     """Refuses what cannot be a folder of versions."""
-    if "://" in os.fspath(path):
-        raise ValueError(f"`path` must be a local folder, but it is {path}. Export, then copy.")
-    if Path(path).exists() and not Path(path).is_dir():
-        raise NotADirectoryError(f"`path` must be a folder, but {path} is a file.")
+    if "[" in str(local_folder(path).absolute()):  # TensorFlow takes it for a pattern.
+        raise ValueError(f'TensorFlow cannot load a model from a `path` with "[": {path}.')
     if (Path(path) / "saved_model.pb").exists():
         raise ValueError(f"`path` must be a folder of versions, but {path} is itself a SavedModel.")
-
-
-def versions_in(base: Path) -> list[Path]:
-    """The newest first."""
-    names = [name for name in os.listdir(base) if name.isascii() and name.isdigit()]
-    return [base / name for name in sorted(names, key=int, reverse=True)]
 
 
 @contextlib.contextmanager

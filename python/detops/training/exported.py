@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from detops._files import versions_in
 from detops.arguments import TensorLike, refuse_unused
 from detops.edge import runtimes
 from detops.models import description
@@ -77,9 +78,8 @@ def find_export(path: Path) -> Path | None:
         )
     if holds_model(path):
         return None
-    versions = sorted((x for x in path.iterdir() if x.name.isdecimal()), key=lambda x: int(x.name))
     files = [path / f"model{suffix}" for suffix in runtimes.RUNTIMES]
-    files += [folder / SAVED_MODEL for folder in (path, *versions[-1:])]
+    files += [folder / SAVED_MODEL for folder in (path, *versions_in(path)[:1])]
     if len(found := [file for file in files if file.is_file()]) > 1:
         raise ValueError(f"{path} holds several exports. Name one: {', '.join(map(str, found))}.")
     return found[0] if found else None
@@ -94,6 +94,10 @@ def _saved_model(folder: Path) -> runtimes.Session:
 
     def run(inputs: runtimes.Arrays) -> runtimes.Arrays:
         pixels = np.round(inputs["images"]).astype(np.uint8)
-        return loaded.signatures["serving_pixels"](images=pixels)
+        try:
+            return loaded.signatures["serving_pixels"](images=pixels)
+        except tf.errors.InvalidArgumentError as error:
+            reason = error.message.partition("assertion failed: [")[2].partition("]\n")[0]
+            raise ValueError(f"{folder} refuses an image: {reason or error.message}") from error
 
     return runtimes.Session(run, text.read_text() if text.exists() else None)

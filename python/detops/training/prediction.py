@@ -47,7 +47,7 @@ class Predictor:
             size. None gives it each image as it is.
         tile_size: Search each image in tiles of this `(height, width)`, or with False never. None
             follows the model: in tiles if it learned from tiles, and both whole and in tiles if
-            the image is far larger than those that it learned from.
+            the image is far larger than those that it learned from and it is not an export.
     """
 
     def __init__(
@@ -119,6 +119,8 @@ class Predictor:
         learned = getattr(self.model, "training_images", None)
         from_tiles, tile_size = learned and learned.tiled, self.tile_size
         is_far_larger = learned and height * width > FAR_LARGER * learned.largest_area
+        if isinstance(self.model, ExportedDetector):  # Its clients would not cut such tiles.
+            is_far_larger = False
         if tile_size is None and learned and (from_tiles or is_far_larger):
             tile_size = learned.view_size
         if not tile_size:

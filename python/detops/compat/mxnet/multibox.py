@@ -197,7 +197,7 @@ def MultiBoxDetection(
 
 def _to_mask(indices: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     """Marks `(batch, k)` indices in a `(batch, size)` mask; -1 marks nothing."""
-    batch = tf.shape(indices)[0]
-    flat = tf.where(indices < 0, -1, indices + tf.range(batch)[:, None] * size)
-    hits = tf.math.unsorted_segment_sum(tf.ones_like(flat), flat, batch * size)
-    return tf.reshape(hits, [batch, size]) > 0
+    batch = axis_sizes(indices)[0]
+    places = tf.reshape(indices + 1 + tf.range(batch)[:, None] * (size + 1), [-1, 1])
+    hits = tf.scatter_nd(places, tf.ones_like(places[:, 0]), [batch * (size + 1)])
+    return tf.reshape(hits, [batch, size + 1])[:, 1:] > 0
