@@ -14,15 +14,18 @@ enum class FastPath {
   kVectorTaps,
   kStreamingStores,
   kSkippedAnchors,
+  kMatchingChain,
   kEstimatedNegatives,
   kSkippedAreas,
+  kBoxTree,
   kPackedKeys,
   kPackedHead,
 };
 
 constexpr const char* kFastPathNames[] = {
-    "sorted_bins",     "packed_tile",         "shared_cells",  "vector_taps", "streaming_stores",
-    "skipped_anchors", "estimated_negatives", "skipped_areas", "packed_keys", "packed_head"};
+    "sorted_bins",      "packed_tile",     "shared_cells",   "vector_taps",
+    "streaming_stores", "skipped_anchors", "matching_chain", "estimated_negatives",
+    "skipped_areas",    "box_tree",        "packed_keys",    "packed_head"};
 
 // A bit for each FastPath.
 inline std::atomic<uint32_t> used_fast_paths = 0;

@@ -154,6 +154,25 @@ def test_skipped_anchors(kernels, call):
         assert_matches_reference(kernels, call)
 
 
+@pytest.mark.parametrize("anchors", [37, 500], ids="{}_anchors".format)
+@pytest.mark.parametrize("steps", [1, 2, 8])
+def test_truths_that_want_the_same_anchors(kernels, steps, anchors):
+    # Corners are whole numbers, so that IoUs tie. With one step the truths are identical.
+    rng = np.random.default_rng(0)
+    corners = rng.integers(0, 24, (2, anchors, 2))
+    call = Call(
+        "multibox_target",
+        anchors=np.float32(
+            np.concatenate([corners, corners + rng.choice([4, 8], corners.shape)], -1)
+        ),
+        boxes=np.float32(rng.integers(0, steps, (2, 70, 4)) + np.array([4, 4, 12, 12])),
+        labels=np.tile(np.arange(70, dtype=np.int32), (2, 1)),
+        overlap_threshold=0.0,
+    )
+    with using("matching_chain"):
+        assert_matches_reference(kernels, call.with_entry("labels", np.s_[:, ::9], -1))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, *HALF_TYPES], ids=np.dtype)
 @pytest.mark.parametrize("classes", [1, 4, 5, 8, 9, 16, 17, 24, 25, 33, 48, 49, 80])
 def test_rows_of_logits_of_any_length(kernels, classes, dtype):
@@ -212,6 +231,51 @@ def test_nms_across_areas(kernels, threshold):
     call = Call("nms", boxes=boxes, scores=scores, max_outputs=900, iou_threshold=threshold)
     with using("skipped_areas", threshold > 0):
         assert_matches_reference(kernels, call)
+
+
+def _awkward_scene(op, labels, **options):
+    """Boxes of all sizes, with repeated, empty, huge, thin and far-off ones."""
+    rng = np.random.default_rng(0)
+    count = 600
+    centres = rng.integers(-30, 30, (count, 2)).astype(np.float64)
+    sizes = 2.0 ** (rng.integers(-1, 6, (count, 1)) + rng.integers(0, 2, (count, 2)))
+    centres[:10] *= 1e6
+    sizes[10:16] = [[0, 0], [0, 9], [1e3, 1e3], [1e30, 1e30], [1e-25, 1e-25], [1e4, 1e-4]]
+    if op == "nms":
+        boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
+    else:
+        boxes = np.hstack([centres, sizes, rng.uniform(-2, 2, (count, 1))])
+    boxes = np.float32([*boxes, *boxes[:30]])[None]
+    return Call(
+        op,
+        boxes=boxes,
+        scores=rng.random(boxes.shape[:2], np.float32),
+        labels=rng.choice(np.int32(labels), boxes.shape[:2]),
+        max_outputs=boxes.shape[1],
+        **options,
+    )
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.25, 0.5, 1.0])
+@pytest.mark.parametrize("labels", [[0], [-(2**31) + 1, -1, 0, 2**31 - 1]], ids=len)
+@pytest.mark.parametrize("op", ["nms", "rotated_nms"])
+@pytest.mark.sweep(but_every=3)
+def test_a_tree_keeps_the_same_boxes_as_a_list(kernels, op, labels, threshold):
+    scene = _awkward_scene(op, labels, iou_threshold=threshold)
+    with using("box_tree", False):
+        (alone,), (count,) = kernels.forward(scene)
+
+    # A row of separate boxes makes the tree pay, when some of the scene has been kept already.
+    # Their label is their own, so they change nothing in the scene.
+    size, extra = scene["boxes"].shape[1], 50_000
+    x = np.arange(extra, dtype=np.float32)[:, None] * 2 + 100
+    row = x * [1, 0, 1, 0] + [0, 0, 1, 1] if op == "nms" else x * [1, 0, 0, 0, 0] + [0, 0, 1, 1, 0]
+    added = {"boxes": row, "scores": np.linspace(1, 0, extra), "labels": np.full(extra, 7)}
+    tensors = {k: np.hstack([scene[k], v[None].astype(scene[k].dtype)]) for k, v in added.items()}
+    with using("box_tree"):
+        (kept,), (total,) = kernels.forward(scene.replace(**tensors, max_outputs=size + extra))
+    assert total == count + extra
+    assert kept[:total][kept[:total] < size].tolist() == alone[:count].tolist()
 
 
 def test_streamed_rows_of_a_filter(kernels):

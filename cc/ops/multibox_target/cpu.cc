@@ -14,9 +14,11 @@
 //   a. Anchors form groups of 64, which a truth skips if an upper bound on their IoUs is too low
 //      (1.6x, and 3.5x with 100,000 anchors).
 //   b. A truth's search starts in the group with the highest bound (1.2x with 100,000 anchors).
-//   c. Mining estimates the scores (1.6x), shortlists the candidates by bucket maxima (1.3x), finds
+//   c. Truths that want the same anchors are matched by a nearest-neighbour chain, which keeps the
+//      searches linear in the truths (290x with 2,000 identical ones).
+//   d. Mining estimates the scores (1.6x), shortlists the candidates by bucket maxima (1.3x), finds
 //      the cutoff by bisection (1.2x), and needs exact scores only near it (1.1x).
-//   d. The outputs are filled while the logits are read (1.1x).
+//   e. The outputs are filled while the logits are read (1.1x).
 #include "cc/ops/multibox_target/op.h"
 
 #include "cc/ops/multibox_target/cpu_matching.h"
@@ -37,10 +39,9 @@ class ImageTargets {
         anchors_(anchors),
         image_(image),
         count_(args.anchors.shape[1]),
-        matcher_(anchors),
-        miner_(args.logits, image, op.mines() ? count_ : 0) {
-    ListTruths();
-  }
+        truths_(ListTruths()),
+        matcher_(anchors, truths_),
+        miner_(args.logits, image, op.mines() ? count_ : 0) {}
 
   void Write(const Cpu& cpu) {
     cpu.ForRanges(anchors_.blocks(), 32 * kBlock, [&](int64_t begin, int64_t end) {
@@ -49,7 +50,7 @@ class ImageTargets {
 
     if (op_.padded_anchors) IgnorePadding();
 
-    const std::vector<Match> pairs = matcher_.MatchAll(cpu, truths_);
+    const std::vector<Match>& pairs = matcher_.MatchAll(cpu);
     for (const Match& match : pairs) {
       WriteMatch(match);
       miner_.KeepOnly(match.anchor / kBoxLanes, matcher_.Free(match.anchor / kBoxLanes));
@@ -74,16 +75,18 @@ class ImageTargets {
     Vec<int32_t> rows[kBlockVectors];
   };
 
-  void ListTruths() {
+  std::vector<Truth> ListTruths() const {
+    std::vector<Truth> truths;
     for (int32_t row = 0; row < args_.boxes.shape[1]; ++row) {
       const int64_t at = image_ * args_.boxes.shape[1] + row;
       if (args_.labels[at] == -1) continue;
       Require(IsLabel(args_.labels[at]), "`labels` row ", row, " of image ", image_,
               " must be a class from 0 or -1 (padding), but it is ", args_.labels[at], ".");
-      truths_.push_back({BoxAt(&args_.boxes[4 * at]), row});
-      Require(IsFinite(truths_.back().box), "`boxes` row ", row, " of image ", image_,
+      truths.push_back({BoxAt(&args_.boxes[4 * at]), row});
+      Require(IsFinite(truths.back().box), "`boxes` row ", row, " of image ", image_,
               " must be finite, but it is ", Listed<Real<T>>{&args_.boxes[4 * at], 4}, ".");
     }
+    return truths;
   }
 
   // Writes the anchors as unmatched, and estimates their scores. Both are bound by memory, one by
@@ -166,9 +169,9 @@ class ImageTargets {
   const MultiBoxTarget::Args<T>& args_;
   const Anchors& anchors_;
   const int64_t image_, count_;
+  const std::vector<Truth> truths_;
   BipartiteMatcher matcher_;
   const HardNegativeMiner<T> miner_;
-  std::vector<Truth> truths_;
 };
 
 template <typename T>

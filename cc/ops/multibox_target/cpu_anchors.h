@@ -44,29 +44,22 @@ class Anchors {
   int64_t blocks() const { return blocks_; }
   int64_t filled_groups() const { return CeilDiv(count_, kGroup); }
   DETOPS_INLINE const Boxes& Vector(int64_t index) const { return boxes_[index]; }
+  Box<float> operator[](int64_t anchor) const {
+    return LaneAt(boxes_[anchor / kBoxLanes], anchor % kBoxLanes);
+  }
 
   // For each group of the block, an upper bound on its anchors' IoU with `truth`.
   DETOPS_INLINE Vec<float> IouBounds(int64_t block, const Boxes& truth) const {
-    constexpr float kRoomForRounding = 1.0001f;  // far more than a few float32 steps can lose
-    const GroupExtents& groups = extents_[block];
-    const Vec<float> shared = Min(Intersection(groups.hull, truth), groups.most_area);
-    const Vec<float> joint = truth.area() + Max(groups.least_area - shared, Vec<float>{});
-    return Max(kRoomForRounding * (shared / joint), Vec<float>{});
+    return extents_[block].IouBounds(truth);
   }
 
  private:
-  struct GroupExtents {
-    Boxes hull;
-    Vec<float> least_area, most_area;
-  };
-
   void MeasureGroup(int64_t group) const {
     Boxes hull = Vector(group * kGroupVectors);
     Vec<float> least = Broadcast(INFINITY), most{};
     for (int64_t v = group * kGroupVectors; v < (group + 1) * kGroupVectors; ++v) {
       const Boxes& boxes = Vector(v);
-      hull = {Min(boxes.x1, hull.x1), Min(boxes.y1, hull.y1), Max(boxes.x2, hull.x2),
-              Max(boxes.y2, hull.y2)};
+      hull = Hull(boxes, hull);
       least = Min(boxes.area(), least);
       most = Max(boxes.area(), most);
     }
