@@ -44,7 +44,7 @@ def deformable_attention(
 
     Example:
 
-    >>> values = cheap.reshape([1.0, 3.0, 10.0], (1, 3, 1, 1))  # a level of 1 x 2, and one of 1 x 1
+    >>> values = tf.reshape([1.0, 3.0, 10.0], (1, 3, 1, 1))  # a level of 1 x 2, and one of 1 x 1
     >>> centres, weights = tf.fill((1, 1, 1, 2, 1, 2), 0.5), tf.ones((1, 1, 1, 2, 1))
     >>> deformable_attention(values, [(1, 2), (1, 1)], centres, weights).numpy().tolist()
     [[[12.0]]]

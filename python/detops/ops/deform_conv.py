@@ -54,7 +54,7 @@ def deform_conv2d(
 
     Example:
 
-    >>> row = cheap.reshape([2.0, 4.0, 8.0], (1, 1, 3, 1))
+    >>> row = tf.reshape([2.0, 4.0, 8.0], (1, 1, 3, 1))
     >>> half_a_cell_right = tf.ones((1, 1, 3, 1)) * [0.0, 0.5]
     >>> deform_conv2d(row, half_a_cell_right, tf.ones((1, 1, 1, 1)))[0, 0, :, 0].numpy().tolist()
     [3.0, 6.0, 4.0]

@@ -102,7 +102,7 @@ def rotated_roi_align(
 
     Example:
 
-    >>> features = cheap.reshape(tf.range(16.0), (1, 4, 4, 1))
+    >>> features = tf.reshape(tf.range(16.0), (1, 4, 4, 1))
     >>> pooled = rotated_roi_align(features, [[0, 2, 2, 2, 2, math.pi / 2]], 2)
     >>> tf.round(pooled)[0, :, :, 0].numpy().tolist()
     [[6.0, 10.0], [5.0, 9.0]]
