@@ -59,7 +59,11 @@ def quantised(model: bytes, images: Sequence[np.ndarray]) -> bytes:
     tensors = {index for op in ops if op.name in network for index in (*op.inputs, *op.outputs)}
     # The converter's own option takes these two steps, but cannot leave chosen ops in float.
     calibrated = _calibrated(model, images, tensors)
-    return mlir_quantize(calibrated, denylisted_nodes={op.name for op in ops} - network)
+    return mlir_quantize(
+        calibrated,
+        denylisted_nodes={op.name for op in ops} - network,
+        denylisted_ops={op.type for op in ops} - CONVOLUTIONS - BETWEEN_CONVOLUTIONS,
+    )
 
 
 def _calibrated(model: bytes, images: Sequence[np.ndarray], chosen: Collection[Any]) -> bytes:

@@ -206,7 +206,8 @@ def _taps(samples: Samples, live: tf.Tensor, size: Any, real: tf.DType) -> Taps:
         return _merged_taps(positions, weights)
     cells, shares = linear_taps(positions, size, weights > 0)
     shape = [*cells.shape[:4], -1]
-    return Taps(tf.reshape(cells, shape), tf.reshape(shares * weights[..., None], shape))
+    shares *= tf.expand_dims(weights, -1)
+    return Taps(tf.reshape(cells, shape), tf.reshape(shares, shape))
 
 
 def _merged_taps(positions: tf.Tensor, weights: tf.Tensor) -> Taps:

@@ -67,9 +67,9 @@ def weighted_sums(
     images, height, width, planes, depth = sizes(table, tf.int64)
     table = tf.reshape(table, [images * height * width * planes, depth])
     lines = origins[..., None] + ys.cells * (width * planes)
-    rows = lines[..., :, None] + (xs.cells * planes)[..., None, :]
-    weights = ys.weights[..., :, None] * xs.weights[..., None, :]
-    used = (ys.cells >= 0)[..., :, None] & (xs.cells >= 0)[..., None, :]
+    rows = _outer(tf.add, lines, xs.cells * planes)
+    weights = _outer(tf.multiply, ys.weights, xs.weights)
+    used = _outer(tf.logical_and, ys.cells >= 0, xs.cells >= 0)
 
     shape = sizes(rows, tf.int64)
     flat = [math.prod(shape[:-2]), shape[-2] * shape[-1]]
@@ -77,6 +77,11 @@ def weighted_sums(
         tf.reshape(tf.broadcast_to(x, shape), flat) for x in (rows, weights, used)
     )
     return (_gathered if for_edge() else _sparse_product)(table, rows, weights, used, segments)
+
+
+def _outer(combine: Callable[..., tf.Tensor], ys: tf.Tensor, xs: tf.Tensor) -> tf.Tensor:
+    """Not by indexing with None, which TensorFlow 2.20 converts for LiteRT only up to five axes."""
+    return combine(tf.expand_dims(ys, -1), tf.expand_dims(xs, -2))
 
 
 def _sparse_product(
