@@ -89,13 +89,6 @@ def test_vector(vector):
 @each(ON_BORDERS)
 @pytest.mark.sweep
 def test_converters_move_no_edge(call):
-    """Whole-numbered corners put many edges and samples exactly on the borders of cells."""
-    rng = np.random.default_rng(0)
-    corners = np.sort(rng.integers(-2, 62, (1, 1500, 2, 2)), 2).reshape(1, -1, 4)
-    unit = 59 if call.op == "roi_pool" else 1
-    call = call.replace(
-        features=samples.normal(rng, 1, 60, 60, 2), rois=np.float32(corners / unit), output_size=7
-    )
     for mode in in_each_runtime(call):
         assert_close(mode.forward(call), EAGER.forward(call), tolerance(call), mode.name)
 

@@ -118,22 +118,23 @@ def test_assignment_breaks_ties_and_gives_up_as_the_kernels_do(shape):
     assert DYNAMIC.forward(call).tolist() == want.tolist()
 
 
+def on_borders(op, **options):
+    """Whole-numbered corners put many edges and samples exactly on the borders of cells."""
+    rng = np.random.default_rng(0)
+    corners = np.sort(rng.integers(-2, 62, (1, 1500, 2, 2)), 2).reshape(1, -1, 4)
+    rois = np.float32(corners / (59 if op == "roi_pool" else 1))
+    return Call(op, features=samples.normal(rng, 1, 60, 60, 2), rois=rois, output_size=7, **options)
+
+
 ON_BORDERS = {
-    "bilinear": Call("roi_pool", method="bilinear"),
-    "align": Call("roi_align"),
-    "average": Call("psroi_pool", group_size=1),
-    "deformable": Call("deformable_psroi_pool", offsets=None, group_size=1, sampling_ratio=3),
+    "bilinear": on_borders("roi_pool", method="bilinear"),
+    "align": on_borders("roi_align"),
+    "average": on_borders("psroi_pool", group_size=1),
+    "deformable": on_borders("deformable_psroi_pool", offsets=None, group_size=1, sampling_ratio=3),
 }
 
 
 @each(ON_BORDERS)
 @pytest.mark.sweep(but_every=2)
 def test_graph_optimiser_moves_no_edge(call):
-    """Whole-numbered corners put many edges and samples exactly on the borders of cells."""
-    rng = np.random.default_rng(0)
-    corners = np.sort(rng.integers(-2, 62, (1, 1500, 2, 2)), 2).reshape(1, -1, 4)
-    unit = 59 if call.op == "roi_pool" else 1
-    call = call.replace(
-        features=samples.normal(rng, 1, 60, 60, 2), rois=np.float32(corners / unit), output_size=7
-    )
     assert_results_close(STATIC.forward(call), native.EAGER.forward(call), 1e-6)
