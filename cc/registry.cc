@@ -32,7 +32,7 @@ const std::vector<const OpDef*>& Ops() {
                                   MultiBoxTarget, TargetAssign, LinearAssignment,           //
                                   Nms, RotatedNms, SoftNms,                                 //
                                   LatticeBuild, LatticeBuildGrad, LatticeFilter,            //
-                                  LatticeFilterWeightsGrad, MeanFieldUpdate,                //
+                                  LatticeFilterWeightsGrad, MeanFieldUpdate, DenseCrf,      //
                                   SwapAxes, CheckRowLengths>();
   return ops;
 }

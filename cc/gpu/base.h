@@ -34,6 +34,7 @@ class GpuBase {
  public:
   explicit GpuBase(const Context& context) : context_(context) {}
 
+  const Context& context() const { return context_; }
   bool deterministic() const { return context_.deterministic; }
 
   // Uninitialised, and valid until the op's work on the stream has ended.

@@ -11,6 +11,7 @@
 //   2. A vertex's coordinates are packed into as few words as their range allows (1.2x).
 #include "cc/ops/lattice/op.h"
 
+#include "cc/ops/lattice/build.h"
 #include "cc/ops/lattice/cpu_vertex_set.h"
 #include "cc/simd/vec.h"
 
@@ -159,15 +160,7 @@ void Build(const Cpu& cpu, const LatticeBuild::Args<R>& args, Packing packing, i
 
 template <typename R>
 void Run(const Cpu& cpu, const LatticeBuild&, const LatticeBuild::Args<R>& args) {
-  const Embedding<R> embedding(args.positions.shape[2]);
-  const Packing packing(embedding.dims, embedding.Reach(CheckedLargest(args.positions)));
-  const int fields = packing.fields();
-  if (fields < embedding.dims) RecordUse(FastPath::kPackedKeys);
-  const auto build = fields <= 2   ? Build<2, R>
-                     : fields <= 6 ? Build<6, R>
-                                   : Build<kMaxLatticeDims, R>;
-  cpu.ForParts(args.positions.shape[0], 64 * args.positions.shape[1] * (embedding.dims + 1),
-               [&](const Cpu& inner, int64_t image) { build(inner, args, packing, image); });
+  BuildLattice(cpu, args);
 }
 
 template <typename R>
@@ -190,6 +183,25 @@ void Run(const Cpu& cpu, const LatticeBuildGrad&, const LatticeBuildGrad::Args<R
 }
 
 }  // namespace
+
+template <typename R>
+void BuildLattice(const Cpu& cpu, const LatticeBuild::Args<R>& args) {
+  const Embedding<R> embedding(args.positions.shape[2]);
+  const Packing packing(embedding.dims, embedding.Reach(CheckedLargest(args.positions)));
+  const int fields = packing.fields();
+  if (fields < embedding.dims) RecordUse(FastPath::kPackedKeys);
+  const auto build = fields <= 2   ? Build<2, R>
+                     : fields <= 6 ? Build<6, R>
+                                   : Build<kMaxLatticeDims, R>;
+  cpu.ForParts(args.positions.shape[0], 64 * args.positions.shape[1] * (embedding.dims + 1),
+               [&](const Cpu& inner, int64_t image) { build(inner, args, packing, image); });
+}
+
+template void BuildLattice(const Cpu&, const LatticeBuild::Args<float>&);
+#if DETOPS_FLOAT64
+template void BuildLattice(const Cpu&, const LatticeBuild::Args<double>&);
+#endif
+
 }  // namespace DETOPS_BACKEND
 
 DETOPS_END_TARGET

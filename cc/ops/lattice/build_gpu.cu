@@ -10,8 +10,8 @@
 #include "cc/ops/lattice/op.h"
 
 #include "cc/gpu/nan.h"
+#include "cc/ops/lattice/build.h"
 #include "cc/ops/lattice/gpu_vertices.h"
-#include "cc/ops/lattice/simplex.h"
 
 namespace detops {
 namespace {
@@ -111,6 +111,30 @@ CornerTable PlaceCorners(const Gpu& gpu, const LatticeBuild::Args<R>& args) {
 
 template <typename R>
 void Run(const Gpu& gpu, const LatticeBuild&, const LatticeBuild::Args<R>& args) {
+  BuildLattice(gpu, args);
+}
+
+template <typename R>
+void Run(const Gpu& gpu, const LatticeBuildGrad&, const LatticeBuildGrad::Args<R>& args) {
+  const Embedding<R> embedding(args.positions.shape[2]);
+  const int dims = embedding.dims;
+  ForEach(gpu, args.positions.size() / dims, [=] DETOPS_DEVICE(int64_t point) {
+    R* position_grad = &args.positions_grad[point * dims];
+    Simplex<R> simplex;
+    if (Enclose(embedding, &args.positions[point * dims], simplex)) {
+      embedding.PullBack(simplex, &args.grad[point * (dims + 1)], position_grad);
+    } else {
+      for (int k = 0; k < dims; ++k) position_grad[k] = NAN;
+    }
+  });
+}
+
+}  // namespace
+
+inline namespace DETOPS_BACKEND {
+
+template <typename R>
+void BuildLattice(const Gpu& gpu, const LatticeBuild::Args<R>& args) {
   const int64_t total = args.vertices.size();
   if (total == 0) return gpu.Fill(args.counts.data, args.counts.size(), 0);
   const CornerTable table = PlaceCorners(gpu, args);
@@ -151,22 +175,10 @@ void Run(const Gpu& gpu, const LatticeBuild&, const LatticeBuild::Args<R>& args)
                 });
 }
 
-template <typename R>
-void Run(const Gpu& gpu, const LatticeBuildGrad&, const LatticeBuildGrad::Args<R>& args) {
-  const Embedding<R> embedding(args.positions.shape[2]);
-  const int dims = embedding.dims;
-  ForEach(gpu, args.positions.size() / dims, [=] DETOPS_DEVICE(int64_t point) {
-    R* position_grad = &args.positions_grad[point * dims];
-    Simplex<R> simplex;
-    if (Enclose(embedding, &args.positions[point * dims], simplex)) {
-      embedding.PullBack(simplex, &args.grad[point * (dims + 1)], position_grad);
-    } else {
-      for (int k = 0; k < dims; ++k) position_grad[k] = NAN;
-    }
-  });
-}
+template void BuildLattice(const Gpu&, const LatticeBuild::Args<float>&);
+template void BuildLattice(const Gpu&, const LatticeBuild::Args<double>&);
 
-}  // namespace
+}  // namespace DETOPS_BACKEND
 
 DETOPS_KERNEL(LatticeBuild)
 DETOPS_KERNEL(LatticeBuildGrad)

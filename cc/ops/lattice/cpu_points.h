@@ -3,7 +3,6 @@
 // adding a base needs no pass over memory of its own.
 #pragma once
 
-#include "cc/simd/exp.h"
 #include "cc/simd/rows.h"
 
 namespace detops {
@@ -49,34 +48,9 @@ class PointReader {
     }
   }
 
-  int64_t vectors() const { return vectors_; }
-
  private:
   Reader<T> reader_;
   int64_t channels_, vectors_;
-};
-
-// Reads logits as the probabilities that their softmax gives.
-template <typename T, typename R = Real<T>>
-class SoftmaxReader {
- public:
-  explicit SoftmaxReader(const In<T, 3>& logits) : logits_(logits) {}
-
-  void Read(Range points, Vec<R>* block) const {
-    logits_.ReadLogits(points, block);
-    const int64_t vectors = logits_.vectors();
-    for (Vec<R>* row = block; row < block + points.size() * vectors; row += vectors) {
-      Vec<R> top = row[0], sum{};
-      for (int64_t v = 1; v < vectors; ++v) top = Max(top, row[v]);
-      top = AcrossLanes(top, Larger());
-      for (int64_t v = 0; v < vectors; ++v) sum += row[v] = Exp(row[v] - top);
-      const Vec<R> scale = 1 / AcrossLanes(sum, Plus());
-      for (int64_t v = 0; v < vectors; ++v) row[v] *= scale;
-    }
-  }
-
- private:
-  PointReader<T> logits_;
 };
 
 // It overwrites `block`. EndStreams() must follow.

@@ -5,6 +5,8 @@
 // whose vertices are numbered in the order in which the points first touch them, on every backend.
 #pragma once
 
+#include <string>
+
 #include "cc/core/op.h"
 
 namespace detops {
@@ -147,6 +149,42 @@ struct MeanFieldUpdate : LatticeOp {
     RequireShape("gains", args.gains.shape, {logits[2]}, "(labels,)");
     args.updated.shape = logits;
   }
+};
+
+enum class Normalization { kNone, kAfter, kBefore, kSymmetric };
+
+struct CrfKernel {
+  bool bilateral;  // whether it sees colours, and not only places
+  Normalization normalization;
+};
+
+// The whole of a dense CRF on pictures: each kernel's LatticeBuild, and then `iterations` times its
+// MeanFieldUpdate. It has no gradient op, and is differentiated through those.
+struct DenseCrf : LatticeOp {
+  static constexpr const char* kName = "DenseCrf";
+  static constexpr bool kTakesHalf = false;
+
+  // Separated by commas. Each is "spatial" or "bilateral", a space, and "none", "after", "before"
+  // or "symmetric".
+  std::string kernels = "spatial symmetric";
+  int64_t iterations = 1;
+  DETOPS_FIELDS(kernels, iterations)
+
+  template <typename T>
+  struct Args {
+    In<T, 4> logits;  // [batch, height, width, labels]
+    In<T, 4> image;   // [batch, height, width, channels], or without channels
+    In<T, 2> stds;    // [kernels, 2 + channels]: y, x and then the colours
+    // [kernels, 1, labels] scales each label's message. In [kernels, labels, labels], entry
+    // [k, l, m] is how much of label m's message goes to label l.
+    In<T, 3> gains;
+    Out<T, 4> refined;
+    DETOPS_FIELDS(logits, image, stds, gains, refined)
+  };
+
+  const char* Function() const { return "dense_crf"; }
+  std::vector<CrfKernel> Kernels() const;
+  void Infer(Args<float>& args) const;
 };
 
 }  // namespace detops

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +14,8 @@ from detops import arguments
 from detops._library import raw_op
 from detops.arguments import ArgumentTypeError, ArgumentValueError, TensorLike, cheap, op_function
 from detops.ops import layout
-from detops.ops.gradients import Forward, gradient_of
-from detops.ops.lattice import NORMALIZATIONS, Lattice, flattened
+from detops.ops.lattice import NORMALIZATIONS
+from detops.ops.mean_field import describe_kernels, refine_in_steps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +59,7 @@ def _check_constant(name: str, value: Any, positive: bool) -> None:
         raise ArgumentValueError(f"`{name}` must be {wanted}, but it is {value!r}.")
 
 
+@functools.cache
 def default_kernels(has_image: bool) -> tuple[CRFKernel, ...]:
     """The kernels that `dense_crf` takes by default, fitted to COCO photos of about 640 x 480.
 
@@ -107,7 +107,7 @@ def dense_crf(
     iterations = arguments.integer("iterations", iterations, minimum=0)
     logits = arguments.point_cloud("logits", arguments.floats("logits", logits), data_format)
     # Every step would round half-precision logits again, so the steps run in float32.
-    dtype, grid = arguments.real_type(logits.dtype), None
+    dtype = arguments.real_type(logits.dtype)
     if image is not None:
         image = arguments.coordinates("image", image, dtype)
         image = arguments.point_cloud("image", image, data_format)
@@ -118,20 +118,76 @@ def dense_crf(
         raise ArgumentTypeError(f"`kernels` must be a list of CRFKernel, but it is {kernels!r}.")
 
     logits = layout.channels_last(logits, data_format)
-    image = None if image is None else layout.channels_last(image, data_format)
-    grid = grid or arguments.sizes(logits)[:-1]
-    unary = flattened(cheap.cast(logits, dtype), grid)
-    terms = [
-        (Lattice.build(_positions(k, grid, image, dtype), k.normalize), _weight(k, unary))
-        for k in kernels
-    ]
-    refined = unary
-    for _ in range(iterations):
-        previous, refined = refined, unary
-        for lattice, weight in terms:
-            refined = _add_messages(previous, refined, weight, lattice)
-    refined = cheap.reshape(cheap.cast(refined, logits.dtype), arguments.sizes(logits))
-    return layout.in_format(refined, data_format)
+    unary = cheap.cast(logits, dtype)
+    if image is not None:
+        image = layout.channels_last(image, data_format)
+        # Through `grid`, the check of sizes that are not known yet comes first.
+        unary = cheap.reshape(unary, [*grid, arguments.sizes(unary)[-1]])
+    terms = _terms(tuple(kernels), unary, image)
+    if iterations == 0 or not terms:
+        return layout.in_format(logits, data_format)
+
+    rank = unary.shape.rank
+    image = arguments.absent(rank, dtype) if image is None else image
+    # One op refines pictures. Volumes and sequences take an op for each step.
+    refine = functools.partial(raw_op, "DenseCrf") if rank == 4 else refine_in_steps
+    refined = refine(logits=unary, image=image, iterations=iterations, **terms)
+    return layout.in_format(cheap.cast(refined, logits.dtype), data_format)
+
+
+def _terms(
+    kernels: tuple[CRFKernel, ...], logits: tf.Tensor, image: tf.Tensor | None
+) -> dict[str, Any]:
+    """The arguments of the op DenseCrf that describe the kernels."""
+    if not kernels:
+        return {}
+    channels = None if image is None else arguments.sizes(image)[-1]
+    labels, axes = arguments.sizes(logits)[-1], logits.shape.rank - 2
+    can_keep = tf.executing_eagerly() and all(map(_is_immutable, kernels))
+    return (_kept_terms if can_keep else _new_terms)(kernels, axes, channels, labels, logits.dtype)
+
+
+def _is_immutable(kernel: CRFKernel) -> bool:
+    for value in (kernel.spatial_std, kernel.color_std, kernel.weight):
+        parts = value if isinstance(value, tuple) else (value,)
+        if not all(part is None or isinstance(part, (int, float)) for part in parts):
+            return False
+    return True
+
+
+@functools.lru_cache(64)
+def _kept_terms(*key: Any) -> dict[str, Any]:
+    """Making them takes many times as long as a small eager call."""
+    with tf.device("CPU"):
+        return _new_terms(*key)
+
+
+def _new_terms(
+    kernels: Sequence[CRFKernel], axes: int, channels: Any, labels: Any, dtype: tf.DType
+) -> dict[str, Any]:
+    stds, gains = [], []
+    for kernel in kernels:
+        stds.append(_all_stds(kernel, axes, channels, dtype))
+        gains.append(_gains(kernel, labels, dtype))
+    if any(gain.shape.rank == 2 for gain in gains):
+        gains = [gain if gain.shape.rank == 2 else tf.linalg.diag(gain) for gain in gains]
+    else:
+        gains = [gain[None] for gain in gains]
+    words = describe_kernels((k.color_std is not None, k.normalize) for k in kernels)
+    return {"kernels": words, "stds": tf.stack(stds), "gains": tf.stack(gains)}
+
+
+def _all_stds(kernel: CRFKernel, axes: int, channels: Any, dtype: tf.DType) -> tf.Tensor:
+    """For each spatial axis, and then for each channel of the image if there is one."""
+    spatial = _stds("spatial_std", kernel.spatial_std, axes, "spatial axes", dtype)
+    if channels is None and kernel.color_std is not None:
+        raise ArgumentValueError(
+            f"a kernel has `color_std` {kernel.color_std}, so `image` is needed."
+        )
+    if channels is None:
+        return spatial
+    color_std = 1.0 if kernel.color_std is None else kernel.color_std
+    return tf.concat([spatial, _stds("color_std", color_std, channels, "channels", dtype)], 0)
 
 
 def _stds(name: str, std: TensorLike, count: Any, of_what: str, dtype: tf.DType) -> tf.Tensor:
@@ -145,32 +201,6 @@ def _stds(name: str, std: TensorLike, count: Any, of_what: str, dtype: tf.DType)
     return tf.broadcast_to(stds, [count])
 
 
-def _positions(
-    kernel: CRFKernel, grid: list[Any], image: tf.Tensor | None, dtype: tf.DType
-) -> tf.Tensor:
-    """`(batch, pixels, dimensions)`. The lattice depends on their order: x, y, then colours."""
-    batch, *extent = grid
-    stds = _stds("spatial_std", kernel.spatial_std, len(extent), "spatial axes", dtype)
-    columns = []
-    for axis in reversed(range(len(extent))):
-        steps = tf.cast(tf.range(extent[axis]), dtype) / stds[axis]
-        along = [extent[axis] if other == axis else 1 for other in range(len(extent))]
-        columns.append(tf.broadcast_to(cheap.reshape(steps, along), [batch, *extent]))
-    # Joined channels-first, which copies whole planes and not single numbers.
-    positions = tf.stack(columns, 1)
-    if kernel.color_std is not None:
-        if image is None:
-            raise ArgumentValueError(
-                f"a kernel has `color_std` {kernel.color_std}, so `image` is needed."
-            )
-        stds = _stds("color_std", kernel.color_std, arguments.sizes(image)[-1], "channels", dtype)
-        colors = layout.in_format(image, "channels_first")
-        positions = tf.concat(
-            [positions, colors / cheap.reshape(stds, [-1] + [1] * len(extent))], 1
-        )
-    return flattened(layout.channels_last(positions, "channels_first"), grid)
-
-
 def check_weight(shape: tf.TensorShape, labels: int | None) -> None:
     """Refuses a kernel's weight that does not fit the number of labels."""
     if shape.rank not in (0, 1, 2) or not shape.is_compatible_with([labels] * shape.rank):
@@ -180,49 +210,8 @@ def check_weight(shape: tf.TensorShape, labels: int | None) -> None:
         )
 
 
-def _weight(kernel: CRFKernel, unary: tf.Tensor) -> tf.Tensor:
+def _gains(kernel: CRFKernel, labels: Any, dtype: tf.DType) -> tf.Tensor:
     """`(labels,)` or `(labels, labels)`."""
-    weight = arguments.coordinates("weight", kernel.weight, unary.dtype)
-    check_weight(weight.shape, unary.shape[-1])
-    return weight if weight.shape.rank else tf.broadcast_to(weight, arguments.sizes(unary)[-1:])
-
-
-def _add_messages(
-    logits: tf.Tensor, base: tf.Tensor, weight: tf.Tensor, lattice: Lattice
-) -> tf.Tensor:
-    if weight.shape.rank == 2:
-        return _add_messages_unfused(logits, base, weight, lattice)
-    return raw_op("MeanFieldUpdate", logits=logits, base=base, gains=weight, **lattice._asdict())
-
-
-def _add_messages_unfused(
-    logits: tf.Tensor, base: tf.Tensor, weight: tf.Tensor, lattice: Lattice
-) -> tf.Tensor:
-    """What the op MeanFieldUpdate computes, in differentiable steps."""
-    messages = lattice.filter(tf.nn.softmax(_uniform_where_ruled_out(logits)))
-    if weight.shape.rank == 2:
-        return _uniform_where_ruled_out(base) + tf.matmul(messages, weight, transpose_b=True)
-    return _uniform_where_ruled_out(base) + messages * tf.cast(weight, messages.dtype)
-
-
-def _uniform_where_ruled_out(logits: tf.Tensor) -> tf.Tensor:
-    ruled_out = tf.reduce_all(logits == -math.inf, -1, keepdims=True)
-    return tf.where(ruled_out, tf.zeros([], logits.dtype), logits)
-
-
-@gradient_of("MeanFieldUpdate")
-def _update_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]:
-    # Computing the step again means that training keeps only each step's logits.
-    # The identities tell apart inputs that are one tensor, as the first step's logits and base are.
-    inputs = {
-        name: tf.identity(x) if x.dtype.is_floating else x for name, x in forward.inputs.items()
-    }
-    sources = {
-        name: x for name, x in inputs.items() if name in forward.wanted and x.dtype.is_floating
-    }
-    with tf.GradientTape() as tape:
-        tape.watch(sources)
-        lattice = Lattice(*(inputs[name] for name in Lattice._fields))
-        updated = _add_messages_unfused(inputs["logits"], inputs["base"], inputs["gains"], lattice)
-    grads = tape.gradient(updated, sources, grad)
-    return {name: functools.partial(grads.get, name) for name in grads}
+    weight = arguments.coordinates("weight", kernel.weight, dtype)
+    check_weight(weight.shape, labels if isinstance(labels, int) else None)
+    return weight if weight.shape.rank else tf.broadcast_to(weight, [labels])

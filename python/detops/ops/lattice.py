@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -14,6 +15,9 @@ from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
 
 NORMALIZATIONS = (None, "after", "before", "symmetric")
 
+RunOp = Callable[..., Any]
+"""`raw_op`, or a function that runs the op's fallback in its place."""
+
 
 class Lattice(NamedTuple):
     """A filter that is ready to be applied: the inputs of the raw op, less the values."""
@@ -25,25 +29,24 @@ class Lattice(NamedTuple):
     counts: tf.Tensor
 
     @classmethod
-    def build(cls, positions: tf.Tensor, normalize: str | None) -> Lattice:
+    def build(cls, positions: tf.Tensor, normalize: str | None, run: RunOp = raw_op) -> Lattice:
         """Builds one for `(batch, points, dimensions)`, with the normalisation in its weights."""
         arguments.choice("normalize", normalize, NORMALIZATIONS)
-        weights, *structure = raw_op("LatticeBuild", positions=positions)
+        weights, *structure = run("LatticeBuild", positions=positions)
         plain = cls(weights, weights, *structure)
         if normalize is None:
             return plain
-        mass = (
-            plain.filter(cheap.fill([*arguments.sizes(weights)[:2], 1], 1, weights.dtype)) + 1e-20
-        )
+        ones = cheap.fill([*arguments.sizes(weights)[:2], 1], 1, weights.dtype)
+        mass = plain.filter(ones, run) + 1e-20
         scaled = weights * (tf.math.rsqrt(mass) if normalize == "symmetric" else 1 / mass)
         return plain._replace(
             splat_weights=weights if normalize == "after" else scaled,
             slice_weights=weights if normalize == "before" else scaled,
         )
 
-    def filter(self, values: tf.Tensor) -> tf.Tensor:
+    def filter(self, values: tf.Tensor, run: RunOp = raw_op) -> tf.Tensor:
         """Filters `(batch, points, channels)`."""
-        return raw_op("LatticeFilter", values=values, **self._asdict())
+        return run("LatticeFilter", values=values, reverse=False, **self._asdict())
 
 
 @op_function

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from detops.ops.mean_field import refine_in_steps
 from detops.portable.check_row_lengths import check_row_lengths
 from detops.portable.deform_sample import deform_sample
 from detops.portable.deformable_attention import deformable_attention
@@ -42,6 +43,7 @@ FALLBACKS: dict[str, Callable[..., Any]] = {
     "LatticeBuild": lattice_build,
     "LatticeFilter": lattice_filter,
     "MeanFieldUpdate": mean_field_update,
+    "DenseCrf": lambda **arguments: refine_in_steps(**arguments, run=run_fallback),
     "SwapAxes": lambda values: tf.transpose(values, [0, 2, 1]),
     "CheckRowLengths": check_row_lengths,
 }
@@ -49,7 +51,7 @@ FALLBACKS: dict[str, Callable[..., Any]] = {
 NOT_FOR_EDGE = {
     # A lattice is a hash table, whose size depends on the image.
     **dict.fromkeys(
-        ["LatticeBuild", "LatticeFilter", "MeanFieldUpdate"], "permutohedral_filter or dense_crf"
+        ["LatticeBuild", "LatticeFilter", "MeanFieldUpdate", "DenseCrf"], "permutohedral_filter or dense_crf"
     ),
     # These serve training.
     "MultiBoxTarget": "multibox_target",
