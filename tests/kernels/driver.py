@@ -63,10 +63,10 @@ def _pool(run, upstream, op, features, rois, output_size, **arguments):
     arguments |= _named_pair("{}", ("rows", "cols"), output_size)
     if upstream is None:
         return run(op, **arguments)[0]
-    gradients = {"features": run(f"{op}Grad", grad=upstream[None], **arguments)}
     if "offsets" in arguments and arguments["offsets"].shape[-1]:
-        gradients["offsets"] = run(f"{op}OffsetsGrad", grad=upstream[None], **arguments)[0]
-    return gradients
+        to_features, to_offsets = run(f"{op}BothGrads", grad=upstream[None], **arguments)
+        return {"features": to_features, "offsets": to_offsets[0]}
+    return {"features": run(f"{op}Grad", grad=upstream[None], **arguments)}
 
 
 def _sample(run, upstream, features, offsets=None, groups=1, **arguments):

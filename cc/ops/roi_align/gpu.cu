@@ -256,6 +256,14 @@ void Run(const Gpu& gpu, const RoiSampleOffsetsGrad& op,
 }
 
 template <typename T>
+void Run(const Gpu& gpu, const RoiSampleBothGrads& op, const RoiSampleBothGrads::Args<T>& args) {
+  if (args.features_grad.size() > 0) {
+    Run(gpu, RoiSampleGrad{op}, RoiSampleGrad::Args<T>{args.features, args.rois, args.offsets, args.grad, args.features_grad});
+  }
+  if (args.offsets_grad.size() > 0) Run<T>(gpu, RoiSampleOffsetsGrad{op}, args);
+}
+
+template <typename T>
 void Run(const Gpu& gpu, const MultilevelRoiAlign& op, const MultilevelRoiAlign::Args<T>& args) {
   using R = Real<T>;
   const Bins<R> bins = FindTaps<R>(gpu, Pyramid<R>(op, args));
@@ -296,6 +304,7 @@ void Run(const Gpu& gpu, const MultilevelRoiAlignGrad& op,
 DETOPS_KERNEL(RoiSample)
 DETOPS_KERNEL(RoiSampleGrad)
 DETOPS_KERNEL(RoiSampleOffsetsGrad)
+DETOPS_KERNEL(RoiSampleBothGrads)
 DETOPS_KERNEL(MultilevelRoiAlign)
 DETOPS_KERNEL(MultilevelRoiAlignGrad)
 

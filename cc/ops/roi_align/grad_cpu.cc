@@ -14,6 +14,7 @@
 //   1. Bins are sorted by their place on the map (bilinear pooling: 1.3x; roi_align: 1.15x).
 //   2. That order reads `grad` at random, so later bins' rows are prefetched (roi_align: 1.12x).
 //   3. Consecutive bins on the same 2 x 2 cells are summed in registers (bilinear pooling: 1.2x).
+//   4. One op finds both gradients, with the same taps and planes (deformable PS-ROI: 1.14x).
 #include "cc/ops/roi_align/op.h"
 
 #include "cc/common/bilinear/cpu.h"
@@ -118,61 +119,32 @@ class SliceBackward {
   int64_t count_ = 0;
 };
 
-// Writes the gradient of plane `index` of one image's `planes`.
+// One plane's bins, with their taps, in the order in which they are taken.
+template <typename R>
+class OrderedBins {
+ public:
+  OrderedBins(const Cpu& cpu, const SampleLayout<R>& layout, const std::vector<int64_t>& rois,
+              int64_t plane)
+      : taps_(cpu, layout, rois, plane), bins_(OrderBins(taps_.bins(), layout.depth)) {}
+
+  Span<BinRef<TapSpan<R>>> list() const { return {bins_.data(), &bins_[taps_.bins().size()]}; }
+
+ private:
+  const PlaneTaps<R> taps_;
+  const Buffer<BinRef<TapSpan<R>>> bins_;
+};
+
+// Writes the gradient of one plane.
 template <typename T, typename R>
-void SumPlane(const Cpu& cpu, const SampleLayout<R>& layout, const std::vector<int64_t>& rois,
-              const Reader<T>& grad, T* planes, int64_t index) {
-  const PlaneTaps<R> taps(cpu, layout, rois, index);
-  T* plane = planes + layout.PlaneAt(index).origin;
-  const MapBins<TapSpan<R>> bins = taps.bins();
-  const Buffer<BinRef<TapSpan<R>>> ordered = OrderBins(bins, layout.depth);
+void SumPlane(const Cpu& cpu, const SampleLayout<R>& layout, const OrderedBins<R>& bins,
+              const Reader<T>& grad, T* plane) {
   // A repacked plane's padding channels are summed too, and then ignored.
   const MapToSum<T> map = {plane, layout.height, layout.width, layout.stride, {0, layout.stride}};
   const MapSlices<T> slices(cpu, map, SliceBy::kRows);
   cpu.ForEach(slices.count(), [&](int64_t n) {
     const SliceSums<T> sums(slices, n);
-    SliceBackward<T>({&ordered[0], &ordered[bins.size()]}, sums.slice(), grad, layout.depth)
-        .AddAll();
+    SliceBackward<T>(bins.list(), sums.slice(), grad, layout.depth).AddAll();
     sums.Store();
-  });
-}
-
-template <typename T, typename R>
-void SumPositionSensitive(const Cpu& cpu, const SampleLayout<R>& layout,
-                          const std::vector<int64_t>& rois, const Reader<T>& grad, T* map) {
-  const Buffer<T> planes(layout.repacked_size());
-  cpu.ForParts(layout.planes(), CostOfPlane(layout, rois), [&](const Cpu& inner, int64_t plane) {
-    SumPlane(inner, layout, rois, grad, planes.data(), plane);
-  });
-  Repack<Direction::kPlanesToMap>(cpu, layout, planes.data(), map);
-}
-
-template <typename T>
-void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
-  const SampleLayout<Real<T>> layout(op, args);
-  const RoisByImage rois = CheckedRois(layout);
-  const Reader<T> grad(args.grad);
-  cpu.ForParts(layout.batch, rois.cost_per_image(), [&](const Cpu& inner, int64_t image) {
-    T* map = args.features_grad.data + image * layout.image_size();
-    if (layout.repacked()) return SumPositionSensitive(inner, layout, rois[image], grad, map);
-    SumPlane(inner, layout, rois[image], grad, map, 0);
-  });
-}
-
-template <typename T>
-void Run(const Cpu& cpu, const MultilevelRoiAlignGrad& op,
-         const MultilevelRoiAlignGrad::Args<T>& args) {
-  const Pyramid<Real<T>> pyramid(op, args);
-  const ItemsByImage rois = CheckedRois(pyramid);
-  const Reader<T> grad(args.grad);
-  const int64_t cost = CostOfImage(pyramid, args.grad.size());
-  cpu.ForParts(args.level0.shape[0], cost, [&](const Cpu& inner, int64_t image) {
-    for (int level = 0; level < op.levels; ++level) {
-      const SampleLayout<Real<T>> layout = pyramid.Layout(level);
-      T* map = args.map_grads()[level].data + image * layout.image_size();
-      if (layout.cells() > 0)
-        SumPlane(inner, layout, rois[image * op.levels + level], grad, map, 0);
-    }
   });
 }
 
@@ -181,24 +153,38 @@ template <typename R>
 using BinDerivatives = std::vector<std::array<R, kDerivatives>>;
 
 template <typename T, typename R>
-void DifferentiateImage(const Cpu& cpu, const SampleLayout<R>& layout,
-                        const std::vector<int64_t>& rois, const T* map, const Reader<T>& grad,
-                        BinDerivatives<R>& derivatives) {
-  const Buffer<T> repacked(layout.repacked() ? layout.repacked_size() : 0);
-  if (layout.repacked()) Repack<Direction::kMapToPlanes>(cpu, layout, map, repacked.data());
-  const Reader<T> planes(layout.repacked() ? repacked.data() : map, layout.repacked_size());
+void DifferentiatePlane(const Cpu& cpu, const SampleLayout<R>& layout, const OrderedBins<R>& ordered,
+                        const Reader<T>& grad, const T* plane, BinDerivatives<R>& derivatives) {
+  const Reader<T> map(plane, layout.plane_size());
+  const Span<BinRef<TapSpan<R>>> bins = ordered.list();
   const int64_t depth = layout.depth;
-  cpu.ForParts(layout.planes(), CostOfPlane(layout, rois), [&](const Cpu& inner, int64_t plane) {
-    const PlaneTaps<R> taps(inner, layout, rois, plane);
-    const Buffer<BinRef<TapSpan<R>>> bins = OrderBins(taps.bins(), depth);
-    inner.ForRanges(taps.bins().size(), CostOfBin(depth), [&](int64_t begin, int64_t end) {
-      for (int64_t n = begin; n < end; ++n) {
-        derivatives[bins[n].index()] =
-            Differentiate(planes, layout.PlaneAt(plane), FootprintOf(bins[n]), {0, depth}, grad,
-                          bins[n].index() * depth);
-      }
-    });
+  cpu.ForRanges(bins.size(), CostOfBin(depth), [&](int64_t begin, int64_t end) {
+    for (int64_t n = begin; n < end; ++n) {
+      derivatives[bins[n].index()] = Differentiate(map, layout.PlaneAt(0), FootprintOf(bins[n]),
+                                                   {0, depth}, grad, bins[n].index() * depth);
+    }
   });
+}
+
+// One image's part of the gradients. Without `map` it finds no derivatives, and without `map_grad`
+// only those.
+template <typename T, typename R>
+void BackwardImage(const Cpu& cpu, const SampleLayout<R>& layout, const std::vector<int64_t>& rois,
+                   const Reader<T>& grad, const T* map, T* map_grad,
+                   BinDerivatives<R>& derivatives) {
+  const bool repacks = layout.repacked();
+  // A plane's gradient takes the place of its values, which are then still in the cache.
+  const Buffer<T> repacked(repacks ? layout.repacked_size() : 0);
+  const T* planes = repacks ? repacked.data() : map;
+  T* plane_grads = repacks ? repacked.data() : map_grad;
+  if (repacks && map) Repack<Direction::kMapToPlanes>(cpu, layout, map, repacked.data());
+  cpu.ForParts(layout.planes(), CostOfPlane(layout, rois), [&](const Cpu& inner, int64_t plane) {
+    const OrderedBins<R> bins(inner, layout, rois, plane);
+    const int64_t origin = layout.PlaneAt(plane).origin;
+    if (map) DifferentiatePlane(inner, layout, bins, grad, planes + origin, derivatives);
+    if (map_grad) SumPlane(inner, layout, bins, grad, plane_grads + origin);
+  });
+  if (repacks && map_grad) Repack<Direction::kPlanesToMap>(cpu, layout, repacked.data(), map_grad);
 }
 
 template <typename R>
@@ -217,25 +203,61 @@ void AddUpByOffset(const SampleLayout<R>& layout, const BinDerivatives<R>& deriv
   }
 }
 
-template <typename T>
-void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
-         const RoiSampleOffsetsGrad::Args<T>& args) {
-  using R = Real<T>;
+// A gradient that is not wanted is an empty tensor.
+template <typename T, typename R = Real<T>>
+void Backward(const Cpu& cpu, const RoiSampleAttrs& op, const RoiSampleBothGrads::Args<T>& args) {
   std::fill_n(args.offsets_grad.data, args.offsets_grad.size(), R{0});
-  if (args.grad.size() == 0) return;
+  const bool to_offsets = args.offsets_grad.size() > 0 && args.grad.size() > 0;
+  const bool to_features = args.features_grad.size() > 0;
+  if (!to_offsets && !to_features) return;
   const SampleLayout<R> layout(op, args);
   const RoisByImage rois = CheckedRois(layout);
   const Reader<T> grad(args.grad);
 
   // Bins in different planes can share an offset, so their derivatives are added up afterwards.
-  BinDerivatives<R> derivatives(layout.rois.count() * layout.bins_per_roi());
+  BinDerivatives<R> derivatives(to_offsets ? layout.rois.count() * layout.bins_per_roi() : 0);
   cpu.ForParts(layout.batch, rois.cost_per_image(), [&](const Cpu& inner, int64_t image) {
-    if (rois[image].empty()) return;
-    const T* map = args.features.data + image * layout.image_size();
-    DifferentiateImage(inner, layout, rois[image], map, grad, derivatives);
+    const int64_t origin = image * layout.image_size();
+    const T* map = to_offsets && !rois[image].empty() ? args.features.data + origin : nullptr;
+    T* map_grad = to_features ? args.features_grad.data + origin : nullptr;
+    if (map || map_grad) BackwardImage(inner, layout, rois[image], grad, map, map_grad, derivatives);
   });
+  if (!to_offsets) return;
   cpu.ForRanges(layout.rois.count(), 16 * layout.bins_per_roi(), [&](int64_t begin, int64_t end) {
     AddUpByOffset(layout, derivatives, {begin, end}, args.offsets_grad.data);
+  });
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
+  Backward<T>(cpu, op, {{args.features, args.rois, args.offsets, args.grad, {}}, args.features_grad});
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
+         const RoiSampleOffsetsGrad::Args<T>& args) {
+  Backward<T>(cpu, op, {args, {}});
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const RoiSampleBothGrads& op, const RoiSampleBothGrads::Args<T>& args) {
+  Backward<T>(cpu, op, args);
+}
+
+template <typename T>
+void Run(const Cpu& cpu, const MultilevelRoiAlignGrad& op,
+         const MultilevelRoiAlignGrad::Args<T>& args) {
+  const Pyramid<Real<T>> pyramid(op, args);
+  const ItemsByImage rois = CheckedRois(pyramid);
+  const Reader<T> grad(args.grad);
+  const int64_t cost = CostOfImage(pyramid, args.grad.size());
+  cpu.ForParts(args.level0.shape[0], cost, [&](const Cpu& inner, int64_t image) {
+    for (int level = 0; level < op.levels; ++level) {
+      const SampleLayout<Real<T>> layout = pyramid.Layout(level);
+      if (layout.cells() == 0) continue;
+      const OrderedBins<Real<T>> bins(inner, layout, rois[image * op.levels + level], 0);
+      SumPlane(inner, layout, bins, grad, &args.map_grads()[level][image * layout.image_size()]);
+    }
   });
 }
 
@@ -245,6 +267,7 @@ void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
 DETOPS_END_TARGET
 DETOPS_KERNEL(RoiSampleGrad)
 DETOPS_KERNEL(RoiSampleOffsetsGrad)
+DETOPS_KERNEL(RoiSampleBothGrads)
 DETOPS_KERNEL(MultilevelRoiAlignGrad)
 
 }  // namespace detops

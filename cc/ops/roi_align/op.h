@@ -90,6 +90,25 @@ struct RoiSampleOffsetsGrad : RoiSampleAttrs {
   }
 };
 
+// The two above in one op, which finds the taps once for both.
+struct RoiSampleBothGrads : RoiSampleAttrs {
+  static constexpr const char* kName = "RoiSampleBothGrads";
+
+  template <typename T>
+  struct Args : RoiSampleOffsetsGrad::Args<T> {
+    Out<T, 4> features_grad;
+    DETOPS_FIELDS(this->features, this->rois, this->offsets, this->grad, features_grad,
+                  this->offsets_grad)
+  };
+
+  void Infer(Args<float>& args) const {
+    RequireGrad(args.grad.shape,
+                SampledShape(args.features.shape, args.rois.shape, args.offsets.shape));
+    args.features_grad.shape = args.features.shape;
+    args.offsets_grad.shape = args.offsets.shape;
+  }
+};
+
 // Pools each ROI from the level of a pyramid that suits its size (pyramid.h). An op has a fixed
 // number of tensors, so there is one for each possible level. Those past `levels` are not read.
 struct MultilevelAttrs : RoiGridAttrs {

@@ -65,6 +65,16 @@ def gradient_of(name: str) -> Callable[[Rule], Rule]:
     return register
 
 
+def is_zeros(grad: tf.Tensor) -> bool:
+    """Whether it is known to be. TensorFlow passes zeros for an output that nothing depends on."""
+    if tf.is_symbolic_tensor(grad) and grad.op.type == "ZerosLike":
+        return True
+    if tf.is_symbolic_tensor(grad) and grad.op.type == "Fill":
+        grad = grad.op.inputs[1]
+    known = tf.get_static_value(grad)
+    return known is not None and not known.any()
+
+
 def no_second_order(what: str) -> Callable[..., NoReturn]:
     """A gradient function that raises an error, where TensorFlow might give a silent zero."""
 

@@ -19,8 +19,10 @@ import tensorflow as tf
 from detops import arguments
 from detops.arguments import IntPair, RoiInputs, TensorLike, op_function
 from detops.ops import layout
-from detops.ops.gradients import Forward, gradient_of, refuse_gradient_of
+from detops.ops.gradients import Forward, gradient_of, is_zeros, no_second_order, refuse_gradient_of
 from detops.ops.regions import grid_attrs, pool_regions
+
+_OFFSETS = "the `offsets` of deformable_psroi_pool"
 
 
 @op_function
@@ -238,6 +240,9 @@ def _select_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]:
 
 @gradient_of("RoiSample")
 def _sample_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]:
+    if forward.wanted >= {"features", "offsets"} and _has_offsets(forward):
+        to_features, to_offsets = forward.call("RoiSampleBothGrads", grad=grad)
+        return {"features": lambda: to_features, "offsets": lambda: to_offsets}
     return {
         "features": lambda: forward.call("RoiSampleGrad", grad=grad),
         "offsets": lambda: _offsets_gradient(forward, grad=grad),
@@ -252,10 +257,19 @@ def _sample_second_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]
     }
 
 
+@gradient_of("RoiSampleBothGrads")
+def _both_second_gradient(forward: Forward, grad: tf.Tensor, through_offsets: tf.Tensor) -> Any:
+    if not is_zeros(through_offsets):
+        no_second_order(_OFFSETS)()
+    return _sample_second_gradient(forward, grad)
+
+
+def _has_offsets(forward: Forward) -> bool:
+    return bool(forward.inputs["offsets"].shape[-1] != 0)
+
+
 def _offsets_gradient(forward: Forward, **replaced: tf.Tensor) -> tf.Tensor | None:
-    if forward.inputs["offsets"].shape[-1] == 0:
-        return None
-    return forward.call("RoiSampleOffsetsGrad", **replaced)
+    return forward.call("RoiSampleOffsetsGrad", **replaced) if _has_offsets(forward) else None
 
 
-refuse_gradient_of("RoiSampleOffsetsGrad", "the `offsets` of deformable_psroi_pool")
+refuse_gradient_of("RoiSampleOffsetsGrad", _OFFSETS)
