@@ -72,6 +72,11 @@ struct Span {
   DETOPS_INLINE const E& operator[](int64_t index) const { return first[index]; }
 };
 
+template <typename E>
+Span<E> SpanOf(const std::vector<E>& elements) {
+  return {elements.data(), elements.data() + elements.size()};
+}
+
 // Conversions between 16-bit floats, held in the low half of U's 32-bit lanes, and F's floats.
 template <typename F, typename U>
 DETOPS_INLINE F WidenBits(BFloat16, U bits) {

@@ -17,10 +17,14 @@ struct VecArrayInMemory {
 };
 
 // Reads whole vectors from a tensor whatever its channel count. Lanes past the wanted channels
-// hold the elements that follow; near the tensor's end they come from a padded copy.
+// hold the elements that follow; near the tensor's end they come from a padded copy, and past the
+// end they are zeros.
 template <typename T>
 class Reader {
  public:
+  // How many elements at the end are read from the copy.
+  static constexpr int64_t kReach = kMaxBlockVectors * kLanes<Real<T>>;
+
   Reader(const T* data, int64_t size) : data_(data), direct_(Max<int64_t>(size - kReach, 0)) {
     std::copy(data + direct_, data + size, tail_);
   }
@@ -61,10 +65,9 @@ class Reader {
   }
 
  private:
-  static constexpr int64_t kReach = kMaxBlockVectors * kLanes<Real<T>>;
-
   DETOPS_INLINE const T* At(int64_t offset) const {
-    return __builtin_expect(IsDirect(offset), 1) ? data_ + offset : tail_ + (offset - direct_);
+    if (__builtin_expect(IsDirect(offset), 1)) return data_ + offset;
+    return tail_ + Min(offset - direct_, kReach);
   }
 
   const T* data_;

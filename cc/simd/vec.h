@@ -91,6 +91,21 @@ DETOPS_INLINE Vec<LaneOf<T>> Load(const T* source) {
   }
 }
 
+// Half a vector from each place.
+template <typename R>
+DETOPS_INLINE Vec<R> LoadHalves(const R* low, const R* high) {
+#if defined(DETOPS_AVX512)
+  const __m512 half = _mm512_castps256_ps512(_mm256_loadu_ps(reinterpret_cast<const float*>(low)));
+  return BitCast<Vec<R>>(_mm512_insertf32x8(half, _mm256_loadu_ps(reinterpret_cast<const float*>(high)), 1));
+#elif defined(DETOPS_AVX2)
+  return BitCast<Vec<R>>(_mm256_loadu2_m128(reinterpret_cast<const float*>(high), reinterpret_cast<const float*>(low)));
+#else
+  R lanes[kLanes<R>];
+  std::copy_n(high, kLanes<R> / 2, std::copy_n(low, kLanes<R> / 2, lanes));
+  return Load(lanes);
+#endif
+}
+
 template <typename T>
 DETOPS_INLINE Vec<double> LoadAsDoubles(const T* source) {
 #ifdef DETOPS_AVX2  // GCC would convert each half apart.
@@ -150,27 +165,6 @@ DETOPS_INLINE void EndStreams() {
 #ifdef DETOPS_X86
   _mm_sfence();
 #endif
-}
-
-// Stores the first `count` lanes, or all if there are no more than that. `count` is at least 0.
-template <typename T>
-DETOPS_INLINE void StoreFirst(T* target, Vec<LaneOf<T>> value, int64_t count) {
-  constexpr int kAll = kLanes<LaneOf<T>>;
-#if defined(DETOPS_AVX512) && !defined(DETOPS_ASAN)  // which would not see a masked store
-  const auto mask = static_cast<__mmask16>((1 << Min<int64_t>(count, kAll)) - 1);
-  if constexpr (std::is_same_v<T, float>) return _mm512_mask_storeu_ps(target, mask, value);
-#endif
-  if (count >= kAll) return Store(target, value);
-  T lanes[kAll];
-  Store(lanes, value);
-  int done = 0;
-#pragma GCC unroll 4
-  for (int piece = kAll / 2; piece > 0; piece /= 2) {
-    if (count & piece) {
-      std::memcpy(target + done, lanes + done, piece * sizeof(T));
-      done += piece;
-    }
-  }
 }
 
 #ifdef DETOPS_X86
@@ -294,6 +288,30 @@ DETOPS_INLINE VecPair<V> Interleave(V a, V b) {
 template <int kDistance, typename V, size_t... kLane>
 DETOPS_INLINE V SwapLanes(V value, std::index_sequence<kLane...>) {
   return Shuffle<(kLane ^ kDistance)...>(value, value);
+}
+
+// Stores `count` lanes, fewer than 2 * kPiece, in pieces whose sizes are the bits of `count`.
+template <int kPiece, typename T>
+DETOPS_INLINE void StorePieces(T* target, Vec<LaneOf<T>> value, int64_t count) {
+  if (count & kPiece) {
+    const auto narrowed = Narrowed<T>(value);
+    std::memcpy(static_cast<void*>(target), &narrowed, kPiece * sizeof(T));
+    target += kPiece;
+    value = SwapLanes<kPiece>(value, std::make_index_sequence<kLanes<LaneOf<T>>>());
+  }
+  if constexpr (kPiece > 1) StorePieces<kPiece / 2>(target, value, count);
+}
+
+// Stores the first `count` lanes, or all if there are no more than that. `count` is at least 0.
+template <typename T>
+DETOPS_INLINE void StoreFirst(T* target, Vec<LaneOf<T>> value, int64_t count) {
+  constexpr int kAll = kLanes<LaneOf<T>>;
+#if defined(DETOPS_AVX512) && !defined(DETOPS_ASAN)  // which would not see a masked store
+  const auto mask = static_cast<__mmask16>((1 << Min<int64_t>(count, kAll)) - 1);
+  if constexpr (std::is_same_v<T, float>) return _mm512_mask_storeu_ps(target, mask, value);
+#endif
+  if (count >= kAll) return Store(target, value);
+  StorePieces<kAll / 2>(target, value, count);
 }
 
 // Combines all lanes, and leaves the result in each.

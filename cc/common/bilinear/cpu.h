@@ -7,41 +7,54 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
+// The sum, for one block of channels.
+template <typename T, typename List, int kVectors, typename R = Real<T>>
+DETOPS_INLINE VecArray<R, kVectors> WeightedSum(const Reader<T>& map, Plane plane,
+                                                const Footprint<List>& footprint,
+                                                ChannelBlock<kVectors> block) {
+  VecArray<R, kVectors> sum{};
+  for (const Tap<R>& y : footprint.ys) {
+    for (const Tap<R>& x : footprint.xs) {
+      const Vec<R> weight = Broadcast(y.weight * x.weight);
+      const auto cell = map.Read(plane.At(y.cell, x.cell), block);
+      for (int v = 0; v < kVectors; ++v) sum[v] = MulAdd(weight, cell[v], sum[v]);
+    }
+  }
+  return sum;
+}
+
 // Writes the sum to `channels` of the row of `target` that starts at `row`.
 template <typename T, typename List>
 DETOPS_INLINE void Gather(const Reader<T>& map, Plane plane, Footprint<List> footprint,
                           Range channels, const Writer<T>& target, int64_t row) {
-  using R = Real<T>;
   ForEachChannelBlock<T>(channels, [&](auto block) DETOPS_INLINED {
-    VecArray<R, block.kVectors> sum{};
-    for (const Tap<R>& y : footprint.ys) {
-      for (const Tap<R>& x : footprint.xs) {
-        const Vec<R> weight = Broadcast(y.weight * x.weight);
-        const auto cell = map.Read(plane.At(y.cell, x.cell), block);
-        for (int v = 0; v < block.kVectors; ++v) sum[v] = MulAdd(weight, cell[v], sum[v]);
-      }
-    }
-    target.Write(row, block, sum);
+    target.Write(row, block, WeightedSum(map, plane, footprint, block));
   });
 }
 
-// Adds the row of `grads` that starts at `row`, times each weight, to those of the footprint's
-// cells that are in the slice. It prefetches `later_row`.
+// The sum's transpose: adds `grad`, times each weight, to the footprint's cells in the slice.
+template <typename R, typename List, int kVectors>
+DETOPS_INLINE void AddWeighted(const MapSlice<R>& slice, const Footprint<List>& footprint,
+                               ChannelBlock<kVectors> block, const VecArray<R, kVectors>& grad) {
+  for (const Tap<R> y : footprint.ys) {
+    if (!slice.Holds(y.cell)) continue;
+    for (const Tap<R> x : footprint.xs) {
+      const Vec<R> weight = Broadcast(y.weight * x.weight);
+      R* sum = slice.At(y.cell, x.cell, block.first);
+      for (int v = 0; v < kVectors; ++v, sum += kLanes<R>) {
+        Store(sum, MulAdd(weight, grad[v], Load(sum)));
+      }
+    }
+  }
+}
+
+// The same for the row of `grads` that starts at `row`. It prefetches `later_row`.
 template <typename R, typename T, typename List>
 DETOPS_INLINE void ScatterGrad(MapSlice<R> slice, Footprint<List> footprint, const Reader<T>& grads,
                                int64_t row, int64_t later_row) {
   ForEachChannelBlock<T>(slice.channels, [&](auto block) DETOPS_INLINED {
     grads.Prefetch(later_row, block);
-    const auto grad = grads.Read(row, block);
-    for (const Tap<R> y : footprint.ys) {
-      if (!slice.Holds(y.cell)) continue;
-      for (const Tap<R> x : footprint.xs) {
-        const Vec<R> weight = Broadcast(y.weight * x.weight);
-        R* sum = slice.At(y.cell, x.cell, block.first);
-        for (int v = 0; v < block.kVectors; ++v, sum += kLanes<R>)
-          Store(sum, MulAdd(weight, grad[v], Load(sum)));
-      }
-    }
+    AddWeighted(slice, footprint, block, grads.Read(row, block));
   });
 }
 

@@ -51,7 +51,7 @@ DETOPS_INLINE bool HasFourCells(const Footprint<TapPair<R>>& sample) {
 
 // The same taps, in lists whose length the compiler knows.
 template <typename R>
-DETOPS_INLINE Footprint<std::array<Tap<R>, 2>> Unrolled(const Footprint<TapPair<R>>& sample) {
+DETOPS_INLINE Footprint<TwoTaps<R>> Unrolled(const Footprint<TapPair<R>>& sample) {
   return {{sample.ys.low, sample.ys.high}, {sample.xs.low, sample.xs.high}};
 }
 

@@ -22,6 +22,10 @@ struct Tap {
 template <typename R>
 using Taps = Span<Tap<R>>;
 
+// For loops whose length the compiler knows.
+template <typename R>
+using TwoTaps = std::array<Tap<R>, 2>;
+
 // The taps of one sum. `List` is anything that a range-based for can take Taps from.
 template <typename List>
 struct Footprint {

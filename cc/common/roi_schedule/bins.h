@@ -23,7 +23,7 @@ class RoisByImage {
     rois.Check();
   }
 
-  const std::vector<int64_t>& operator[](int64_t image) const { return rois_of_[image]; }
+  Span<int64_t> operator[](int64_t image) const { return SpanOf(rois_of_[image]); }
   int64_t cost_per_image() const { return cost_per_image_; }
 
   // Zeroes the results of the ROIs that read nothing: padding, and all on a map without cells.
@@ -81,6 +81,9 @@ struct MapBins {
   DETOPS_INLINE BinGrid<S> Grid(int64_t n) const {
     const S* first = spans + n * (rows + cols);
     return {{first, first + rows}, {first + rows, first + rows + cols}};
+  }
+  MapBins Only(int64_t n) const {
+    return {spans + n * (rows + cols), 1, rows, cols, height, width, reads / grids};
   }
 };
 

@@ -12,6 +12,17 @@ inline namespace DETOPS_BACKEND {
 // Sorting a bin costs about as much as reading 64 channels of its cells.
 inline bool IsWorthSorting(int64_t depth) { return depth >= 64; }
 
+// Calls task(inner, rois) for the ROIs of one map. Bins that are to be sorted all go to one call.
+// Others need no schedule, so a thread takes a range of ROIs through every step without waiting.
+template <typename Task>
+void ShareOutRois(const Cpu& cpu, Span<int64_t> rois, int64_t bins_per_roi, int64_t depth,
+                  Task task) {
+  if (IsWorthSorting(depth)) return task(cpu, rois);
+  cpu.ForRanges(rois.size(), bins_per_roi * CostOfBin(depth), [&](int64_t begin, int64_t end) {
+    task(cpu.Serial(), Span<int64_t>{&rois[begin], rois.begin() + end});
+  });
+}
+
 // The sort keys. A map is cut into tiles of 8 x 8 squares. A square is one cell or, where bins are
 // sparse, large enough for two bins on average. Tiles are numbered down one column after another,
 // so that the rows in use fit in the cache. A bin belongs where its first cell lies.

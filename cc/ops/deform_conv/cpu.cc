@@ -7,9 +7,12 @@
 // The code calls k a `tap`, as filters do. geometry.h finds the sample's four cells, and
 // common/bilinear/cpu.h has their weighted sum, its transpose and its derivatives.
 //
-// With many channels, the matrix product takes most of a call's time. With few, it pays to unroll
-// the loops for a sample that has all four cells on the map, as nearly all do (1.4x with 3
-// channels; docs/architecture.md has the method).
+// With many channels, the matrix product takes most of a call's time. With few, two steps pay
+// (docs/architecture.md has the method):
+//
+//   1. The loops are unrolled for a sample with all four cells on the map, as nearly all are (3
+//      channels: 1.4x).
+//   2. The forward pass finds such a sample's taps without the cases of the edges (3 channels: @x).
 #include "cc/ops/deform_conv/op.h"
 
 #include "cc/common/bilinear/cpu.h"
@@ -32,6 +35,19 @@ DETOPS_INLINE int64_t RowOf(const DeformGeometry<R>& geometry, int64_t position,
   return (position * geometry.taps + tap) * geometry.channels;
 }
 
+template <typename R>
+DETOPS_INLINE bool IsBetweenCells(R position, int64_t size) {
+  return position > 0 && position < static_cast<R>(size - 1) && position > std::floor(position);
+}
+
+// The taps of TapPair::At() for such a position. A compiler keeps this form in registers.
+template <typename R>
+DETOPS_INLINE TwoTaps<R> TapsAround(R position, R gain = 1) {
+  const R floor = std::floor(position), fraction = position - floor;
+  const auto cell = static_cast<int32_t>(floor);
+  return {{{cell, (1 - fraction) * gain, 0}, {cell + 1, fraction * gain, 0}}};
+}
+
 template <typename T>
 void Run(const Cpu& cpu, const DeformSample& op, const DeformSample::Args<T>& args) {
   const DeformGeometry<Real<T>> geometry(op, args);
@@ -43,12 +59,17 @@ void Run(const Cpu& cpu, const DeformSample& op, const DeformSample::Args<T>& ar
       const Pixel pixel = geometry.PixelAt(position);
       for (int64_t tap = 0; tap < geometry.taps; ++tap) {
         for (int64_t group = 0; group < geometry.groups; ++group) {
-          const auto sample = geometry.Masked(pixel, group, tap);
+          const auto [y, x] = geometry.PositionOf(pixel, group, tap);
           const Plane plane = geometry.PlaneOf(pixel.image);
           const Range channels = geometry.ChannelsOf(group);
           const int64_t row = RowOf(geometry, position, tap);
-          HasFourCells(sample) ? Gather(features, plane, Unrolled(sample), channels, columns, row)
-                               : Gather(features, plane, sample, channels, columns, row);
+          if (IsBetweenCells(y, geometry.height) && IsBetweenCells(x, geometry.width)) {
+            const Real<T> gain = geometry.Gain(pixel, geometry.SampleIndex(group, tap));
+            const Footprint<TwoTaps<Real<T>>> sample = {TapsAround(y, gain), TapsAround(x)};
+            Gather(features, plane, sample, channels, columns, row);
+          } else {
+            Gather(features, plane, geometry.Masked(pixel, group, tap), channels, columns, row);
+          }
         }
       }
     }

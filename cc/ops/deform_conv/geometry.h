@@ -74,19 +74,28 @@ struct DeformGeometry {
     return mask && pixel.image >= 0 ? mask[pixel.index * samples_per_pixel() + sample] : 1;
   }
 
-  // The taps of one kernel position of one pixel. With `slopes`, they also suit Differentiate().
-  DETOPS_INLINE Sample Unmasked(const Pixel& pixel, int64_t group, int64_t tap, bool slopes) const {
-    if (pixel.image < 0 || height * width == 0) return {};
+  struct Position {
+    R y, x;
+  };
+
+  // Where one kernel position of one pixel samples the map. For padding, that is off the map.
+  DETOPS_INLINE Position PositionOf(const Pixel& pixel, int64_t group, int64_t tap) const {
+    if (pixel.image < 0 || height * width == 0) return {-1, -1};
     const R* shift = &offsets[2 * (pixel.index * samples_per_pixel() + SampleIndex(group, tap))];
-    if (!(IsFinite(shift[0]) && IsFinite(shift[1]))) {
-      const TapPair<R> not_a_number = {{0, NAN, NAN}, {}, 0, 1};
-      return {not_a_number, not_a_number};
-    }
     const int32_t row = static_cast<int32_t>(tap) / static_cast<int32_t>(x.taps);
     const int64_t top = pixel.top + row * y.dilation;
     const int64_t left = pixel.left + (tap - row * x.taps) * x.dilation;
-    return {TapPair<R>::At(static_cast<R>(top) + shift[0], height, slopes),
-            TapPair<R>::At(static_cast<R>(left) + shift[1], width, slopes)};
+    return {static_cast<R>(top) + shift[0], static_cast<R>(left) + shift[1]};
+  }
+
+  // The taps of that sample. With `slopes`, they also suit Differentiate().
+  DETOPS_INLINE Sample Unmasked(const Pixel& pixel, int64_t group, int64_t tap, bool slopes) const {
+    const Position at = PositionOf(pixel, group, tap);
+    if (!(IsFinite(at.y) && IsFinite(at.x))) {
+      const TapPair<R> not_a_number = {{0, NAN, NAN}, {}, 0, 1};
+      return {not_a_number, not_a_number};
+    }
+    return {TapPair<R>::At(at.y, height, slopes), TapPair<R>::At(at.x, width, slopes)};
   }
 
   DETOPS_INLINE Sample Masked(const Pixel& pixel, int64_t group, int64_t tap) const {

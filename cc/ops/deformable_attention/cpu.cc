@@ -15,6 +15,7 @@
 //
 //   1. The work goes head by head, on a packed copy of the head's values (cpu_head.h; 1.6x).
 //   2. That order reads the points with long strides, so later queries' are prefetched (1.3x).
+//   3. Corners off the map read a cell of zeros, so that no branch depends on them (decoder: 1.3x).
 #include "cc/ops/deformable_attention/op.h"
 
 #include "cc/ops/deformable_attention/cpu_corners.h"
@@ -44,15 +45,17 @@ void Attend(const ImageHead<T>& head, const AttentionPoints<R>& points, Range qu
     }
     nan_if_bad = AcrossLanes(nan_if_bad, Plus());
     ForEachChannelBlock<T, kHeadVectors>({0, depth}, [&](auto block) DETOPS_INLINED {
-      VecArray<R, block.kVectors> sum{};
+      // The left and the right corners are summed apart, so that neither waits for the other.
+      VecArray<R, block.kVectors> sums[2] = {};
       for (const CornerList<R>& list : lists) {
-        list.ForEach([&](int, int64_t cell, Vec<R> weight) DETOPS_INLINED {
+        list.ForEach([&](int corner, int, int64_t cell, Vec<R> weight) DETOPS_INLINED {
           const auto row = head.values.Read(cell * stride, block);
+          auto& sum = sums[corner % 2];
           for (int v = 0; v < block.kVectors; ++v) sum[v] = MulAdd(weight, row[v], sum[v]);
         });
       }
-      for (int v = 0; v < block.kVectors; ++v) sum[v] += nan_if_bad;
-      attended.Write(head.Of(query) * depth, block, sum);
+      for (int v = 0; v < block.kVectors; ++v) sums[0][v] += sums[1][v] + nan_if_bad;
+      attended.Write(head.Of(query) * depth, block, sums[0]);
     });
   }
 }
@@ -81,13 +84,16 @@ class HeadBackward {
         head_(args, index),
         grad_(args.grad),
         room_(RoundUp(head_.depth, kLanes<R>)),
-        sums_(head_.cells * room_) {}
+        sums_((head_.cells + 1) * room_) {}
 
   void Write() const {
-    std::fill_n(sums_.data(), head_.cells * room_, R{0});
+    std::fill_n(sums_.data(), (head_.cells + 1) * room_, R{0});
+    Products products{};
     for (int64_t query = 0; query < head_.queries; ++query) {
       points_.Prefetch(head_.Of(query + kQueriesAhead));
-      for (int64_t first = 0; first < points_.count(); first += kPoints) AddPoints(query, first);
+      for (int64_t first = 0; first < points_.count(); first += kPoints) {
+        AddPoints(query, first, products);
+      }
     }
     const int64_t depth = head_.depth;
     for (int64_t cell = 0; cell < head_.cells; ++cell) {
@@ -104,21 +110,20 @@ class HeadBackward {
   // For each slot of a CornerList, a vector whose lanes add up to that corner's dot product.
   using Products = VecArray<R, CornerList<R>::kSlots>;
 
-  void AddPoints(int64_t query, int64_t first) const {
+  void AddPoints(int64_t query, int64_t first, Products& products) const {
     const int64_t head = head_.Of(query), depth = head_.depth, stride = head_.stride, room = room_;
     CornerList<R> list;
     points_.List(head, first, list);
-    Products products{};
     ForEachChannelBlock<T, kHeadVectors>({0, depth}, [&](auto block) DETOPS_INLINED {
       constexpr int kLast = block.kVectors - 1;
       grad_.Prefetch(head_.Of(query + kQueriesAhead) * depth, block);
       const auto grad = grad_.Read(head * depth, block);
       R* const sums = sums_.data() + block.first;
-      list.ForEach([&](int slot, int64_t cell, Vec<R> weight) DETOPS_INLINED {
+      list.ForEach([&](int, int slot, int64_t cell, Vec<R> weight) DETOPS_INLINED {
         const auto row = head_.values.Read(cell * stride, block);
         Vec<R> dot = KeepFirst<R>(row[kLast] * grad[kLast], block.count - kLast * kLanes<R>);
         for (int v = 0; v < kLast; ++v) dot = MulAdd(row[v], grad[v], dot);
-        products[slot] += dot;
+        products[slot] = block.first == 0 ? dot : products[slot] + dot;
         R* sum = sums + cell * room;
         for (int v = 0; v <= kLast; ++v, sum += kLanes<R>) {
           Store(sum, MulAdd(weight, grad[v], Load(sum)));
@@ -131,13 +136,15 @@ class HeadBackward {
   DETOPS_INLINE void WritePointGradients(int64_t head, int64_t first,
                                          const Products& products) const {
     for (int n = 0; n < Min<int64_t>(points_.count() - first, kPoints); n += kLanes<R>) {
+      const AttentionPoint<Vec<R>> points = points_.At(head, first + n);
       VecArray<R, kCorners> dots;
+#pragma GCC unroll 4
       for (int corner = 0; corner < kCorners; ++corner) {
         Square<R> square;
         for (int p = 0; p < kLanes<R>; ++p) square[p] = products[corner * kPoints + n + p];
-        dots[corner] = AcrossRows<R>(square, Plus());
+        dots[corner] = Where(points.IsOnMap(corner), AcrossRows<R>(square, Plus()));
       }
-      const auto [by_x, by_y, by_weight] = points_.At(head, first + n).Differentiate(dots);
+      const auto [by_x, by_y, by_weight] = points.Differentiate(dots);
       const auto [low, high] = Interleave(by_x, by_y);
       const int64_t at = head * points_.count() + first + n, left = points_.count() - first - n;
       StoreFirst(&args_.weights_grad[at], by_weight, left);
@@ -152,7 +159,7 @@ class HeadBackward {
   const ImageHead<T> head_;
   const Reader<T> grad_;
   const int64_t room_;
-  const Buffer<R> sums_;  // [cells, room]
+  const Buffer<R> sums_;  // [cells + 1, room]; the last row takes the corners off the map
 };
 
 template <typename T>

@@ -7,24 +7,29 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
-// The corners of 16 points. Corner c of point p has the slot 16 c + p, and that bit of `on_map`.
+// The corners of up to 16 points. Corner c of point p has the slot 16 c + p.
+//
+// Many points lie near the edge of a small level, so a branch for each corner would often be
+// mispredicted. Instead, a corner off the map has the cell after the last, which holds zeros.
 template <typename R>
 struct CornerList {
   static constexpr int kPoints = 16, kSlots = kCorners * kPoints;
 
-  // Calls visit(slot, cell, weight) for the corners on the map. A branch for each corner would
-  // often be mispredicted, as many points lie near the edge of a small level.
+  // Calls visit(corner, slot, cell, weight) for each corner of each point.
   template <typename Visit>
   DETOPS_INLINE void ForEach(Visit visit) const {
-    for (uint64_t rest = on_map; rest != 0; rest &= rest - 1) {
-      const int slot = __builtin_ctzll(rest);
-      visit(slot, int64_t{cells[slot]}, Broadcast(weights[slot]));
+    for (int point = 0; point < points; ++point) {
+#pragma GCC unroll 4
+      for (int corner = 0; corner < kCorners; ++corner) {
+        const int slot = corner * kPoints + point;
+        visit(corner, slot, int64_t{cells[slot]}, Broadcast(weights[slot]));
+      }
     }
   }
 
   alignas(kCacheLine) IntLike<R> cells[kSlots];
   R weights[kSlots];
-  uint64_t on_map;
+  int points;
 };
 
 // The points of all heads of all queries. A "head" below is a number in [batch, queries, heads].
@@ -37,6 +42,7 @@ class AttentionPoints {
   template <typename Inputs>
   explicit AttentionPoints(const Inputs& inputs)
       : count_(inputs.levels.shape[0]),
+        cells_(static_cast<R>(inputs.values.shape[1])),
         locations_(inputs.locations),
         weights_(inputs.weights),
         levels_(lists() * kPoints / kLanes<R>) {
@@ -67,19 +73,18 @@ class AttentionPoints {
   // Lists the head's points from `first` on. Returns 0, or NaN in some lane if one of them is bad.
   DETOPS_INLINE Vec<R> List(int64_t head, int64_t first, CornerList<R>& list) const {
     Vec<R> nan_if_bad{};
-    uint64_t on_map = 0;
-    for (int n = 0; n < Min<int64_t>(count_ - first, kPoints); n += kLanes<R>) {
+    list.points = static_cast<int>(Min<int64_t>(count_ - first, kPoints));
+    for (int n = 0; n < list.points; n += kLanes<R>) {
       const AttentionPoint<Vec<R>> points = At(head, first + n);
       nan_if_bad += KeepFirst<R>(points.nan_if_bad(), count_ - first - n);
 #pragma GCC unroll 4
       for (int corner = 0; corner < kCorners; ++corner) {
         const int slot = corner * kPoints + n;
-        Store(list.cells + slot, __builtin_convertvector(points.Cell(corner), Vec<IntLike<R>>));
+        const Vec<R> cell = points.IsOnMap(corner) ? points.Cell(corner) : Broadcast(cells_);
+        Store(list.cells + slot, __builtin_convertvector(cell, Vec<IntLike<R>>));
         Store(list.weights + slot, points.Weight(corner));
-        on_map |= uint64_t{BitsOf(points.IsOnMap(corner))} << slot;
       }
     }
-    list.on_map = on_map;
     return nan_if_bad;
   }
 
@@ -92,6 +97,7 @@ class AttentionPoints {
 
  private:
   const int64_t count_;
+  const R cells_;
   const Reader<R> locations_, weights_;
   std::vector<AttentionLevel<Vec<R>>> levels_;
 };

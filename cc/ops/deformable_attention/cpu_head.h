@@ -20,7 +20,7 @@ struct ImageHead {
         first(index / heads * queries * heads + index % heads),
         is_packed(heads > 1 && IsWorthPacking(kCorners * queries * inputs.levels.shape[0], cells)),
         stride(is_packed ? depth : heads * depth),
-        packed(is_packed ? cells * depth : 0),
+        packed(is_packed ? packed_size() : 0),
         values(ReaderOf(inputs.values)) {}
 
   // The head's number in [batch, queries, heads].
@@ -32,19 +32,24 @@ struct ImageHead {
   const bool is_packed;
   const int64_t stride;
   const Buffer<T> packed;
-  const Reader<T> values;  // A cell's channels start at `cell * stride`.
+  // A cell's channels start at `cell * stride`. Those of the cell after the last are zeros.
+  const Reader<T> values;
 
  private:
+  // With room to read the zeros in place.
+  int64_t packed_size() const { return (cells + 1) * depth + Reader<T>::kReach; }
+
   // A head has a small part of each cell's channels, and so falls on few of the cache's sets. Where
   // its cells are read often, they are copied side by side.
   Reader<T> ReaderOf(const In<T, 4>& all) const {
     if (all.size() == 0) return Reader<T>(all);
-    if (!is_packed) return {all.data + origin, all.size() - origin};
+    if (!is_packed) return {all.data + origin, (cells - 1) * stride + depth};
     RecordUse(FastPath::kPackedHead);
     for (int64_t cell = 0; cell < cells; ++cell) {
       std::copy_n(&all[origin + cell * heads * depth], depth, &packed[cell * depth]);
     }
-    return {packed.data(), cells * depth};
+    std::fill(&packed[cells * depth], &packed[packed_size()], T{});
+    return {packed.data(), packed_size()};
   }
 };
 

@@ -24,10 +24,9 @@
 //   7. Deformable bins find their taps a vector at a time (1.13x, and 1.2x with 3 classes).
 #include "cc/ops/roi_align/op.h"
 
-#include "cc/common/bilinear/cpu.h"
 #include "cc/common/roi_schedule/packed_tile.h"
+#include "cc/ops/roi_align/cpu_channels_first.h"
 #include "cc/ops/roi_align/cpu_repack.h"
-#include "cc/ops/roi_align/cpu_taps.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
@@ -105,14 +104,12 @@ class WeightedSumPooler {
   const Buffer<Vec<R>> packed_{kMaxPackedVectors};
 };
 
-// Writes the bins of `rois` that read plane `index` of one image's `planes`.
 template <typename T, typename R>
-void PoolPlane(const Cpu& cpu, const SampleLayout<R>& layout, const std::vector<int64_t>& rois,
-               const Reader<T>& planes, int64_t index, const Out<T, 5>& pooled) {
-  const PlaneTaps<R> taps(cpu, layout, rois, index);
-  BinSchedule schedule(cpu, taps.bins(), layout.depth);
+void PoolInMapOrder(const Cpu& cpu, const Reader<T>& map, Plane plane, int64_t depth,
+                    const MapBins<TapSpan<R>>& bins, const Out<T, 5>& pooled) {
+  BinSchedule schedule(cpu, bins, depth);
   cpu.ForEach(schedule.workers(), [&](int64_t) {
-    WeightedSumPooler<T> pooler(planes, layout.PlaneAt(index), layout.depth, pooled);
+    WeightedSumPooler<T> pooler(map, plane, depth, pooled);
     std::vector<BinRef<TapSpan<R>>> storage;
     for (int64_t n; (n = schedule.Take()) < schedule.size();) {
       const BinGroup<TapSpan<R>> group = schedule.Group(n, storage);
@@ -121,9 +118,25 @@ void PoolPlane(const Cpu& cpu, const SampleLayout<R>& layout, const std::vector<
   });
 }
 
+// Writes the bins of `rois` that read plane `index` of one image's `planes`.
+template <typename T, typename R>
+void PoolPlane(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois,
+               const Reader<T>& planes, int64_t index, const Out<T, 5>& pooled) {
+  const int64_t depth = layout.depth, bins_per_roi = CeilDiv(layout.bins_per_roi(), layout.planes());
+  const Plane plane = layout.PlaneAt(index);
+  ShareOutRois(cpu, rois, bins_per_roi, depth, [&](const Cpu& inner, Span<int64_t> some) {
+    const PlaneTaps<R> taps(inner, layout, some, index);
+    if (IsWorthSorting(depth)) {
+      PoolInMapOrder(inner, planes, plane, depth, taps.bins(), pooled);
+    } else {
+      PoolGrids(planes, plane, depth, taps.bins(), {pooled, depth});
+    }
+  });
+}
+
 template <typename T, typename R>
 void PoolPositionSensitive(const Cpu& cpu, const SampleLayout<R>& layout,
-                           const std::vector<int64_t>& rois, const T* map,
+                           Span<int64_t> rois, const T* map,
                            const Out<T, 5>& pooled) {
   const Buffer<T> repacked(layout.repacked_size());
   Repack<Direction::kMapToPlanes>(cpu, layout, map, repacked.data());
@@ -139,11 +152,16 @@ void Run(const Cpu& cpu, const RoiSample& op, const RoiSample::Args<T>& args) {
   const RoisByImage rois = CheckedRois(layout);
   rois.ZeroPadding(args.pooled.data);
   cpu.ForParts(layout.batch, rois.cost_per_image(), [&](const Cpu& inner, int64_t image) {
-    if (rois[image].empty()) return;
-    const T* map = args.features.data + image * layout.image_size();
-    if (layout.repacked())
-      return PoolPositionSensitive(inner, layout, rois[image], map, args.pooled);
-    PoolPlane(inner, layout, rois[image], Reader<T>(map, layout.image_size()), 0, args.pooled);
+    if (rois[image].size() == 0) return;
+    const T* values = args.features.data + image * layout.image_size();
+    const Reader<T> map(values, layout.image_size());
+    if (op.channels_first) {
+      PoolChannelsFirst(inner, layout, rois[image], map, args.pooled);
+    } else if (layout.repacked()) {
+      PoolPositionSensitive(inner, layout, rois[image], values, args.pooled);
+    } else {
+      PoolPlane(inner, layout, rois[image], map, 0, args.pooled);
+    }
   });
 }
 
@@ -157,9 +175,9 @@ void Run(const Cpu& cpu, const MultilevelRoiAlign& op, const MultilevelRoiAlign:
   cpu.ForParts(args.level0.shape[0], cost, [&](const Cpu& inner, int64_t image) {
     for (int level = 0; level < op.levels; ++level) {
       const SampleLayout<Real<T>> layout = pyramid.Layout(level);
-      const std::vector<int64_t>& own = rois[image * op.levels + level];
+      const Span<int64_t> own = SpanOf(rois[image * op.levels + level]);
       const T* map = args.maps()[level].data + image * layout.image_size();
-      if (!own.empty())
+      if (own.size() > 0)
         PoolPlane(inner, layout, own, Reader<T>(map, layout.image_size()), 0, args.pooled);
     }
   });

@@ -40,7 +40,7 @@ int64_t CostOfImage(const Pyramid<R>& pyramid, int64_t size) {
 
 // For Cpu::ForParts.
 template <typename R>
-int64_t CostOfPlane(const SampleLayout<R>& layout, const std::vector<int64_t>& rois) {
+int64_t CostOfPlane(const SampleLayout<R>& layout, Span<int64_t> rois) {
   const int64_t bins = CeilDiv(rois.size() * layout.bins_per_roi(), layout.planes());
   return layout.plane_size() + bins * CostOfBin(layout.depth);
 }
@@ -48,7 +48,7 @@ int64_t CostOfPlane(const SampleLayout<R>& layout, const std::vector<int64_t>& r
 template <typename R>
 class PlaneTaps {
  public:
-  PlaneTaps(const Cpu& cpu, const SampleLayout<R>& layout, const std::vector<int64_t>& rois,
+  PlaneTaps(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois,
             int64_t plane)
       : layout_(layout),
         rois_(rois),
@@ -84,13 +84,13 @@ class PlaneTaps {
     Axis axis;
   };
 
-  int64_t roi_count() const { return static_cast<int64_t>(rois_.size()); }
+  int64_t roi_count() const { return rois_.size(); }
   int64_t spans_per_roi() const { return static_cast<int64_t>(roi_spans_.size()); }
 
   // In the order of MapBins. Offsets move each bin on its own, so each is then a 1 x 1 grid.
   std::vector<BinAxis> SpansOfOneRoi(int32_t offset_class) const {
     std::vector<BinAxis> spans;
-    if (rois_.empty()) return spans;
+    if (rois_.size() == 0) return spans;
     const auto add = [&](int64_t row, int64_t col, Axis axis) {
       spans.push_back(
           {{0, static_cast<int32_t>(row), static_cast<int32_t>(col), offset_class}, axis});
@@ -114,7 +114,8 @@ class PlaneTaps {
     const SampleLayout<R> layout = layout_;  // A copy, which the stores below cannot alias.
     const int64_t room = layout.max_taps() + TapList<R>::kSpareRoom;
     TapSpan<R>* span = &spans_[range.begin * spans_per_roi()];
-    TapStore<R> store(span, kUsualTaps * range.size() * spans_per_roi() + room);
+    const int64_t usual = Min(layout.max_taps(), kUsualTaps);
+    TapStore<R> store(span, usual * range.size() * spans_per_roi() + room);
     DeformableTapsInLanes<R> in_lanes(layout, store);
     const bool uses_lanes = in_lanes.is_usable();
     for (int64_t n = range.begin; n < range.end; ++n) {
@@ -136,7 +137,7 @@ class PlaneTaps {
   }
 
   const SampleLayout<R>& layout_;
-  const std::vector<int64_t>& rois_;
+  const Span<int64_t> rois_;
   const Range rows_, cols_;  // the part of each ROI's grid that reads this plane
   const std::vector<BinAxis> roi_spans_;
   const Buffer<TapSpan<R>> spans_;

@@ -55,7 +55,11 @@ DETOPS_INLINE void BilinearTaps(Extent extent, int64_t bin, List& list) {
     const float step = (extent.high - extent.low) * last / (extent.bin_count() - 1);
     position = static_cast<float>(bin) * step + extent.low * last;
   }
-  if (position >= 0 && position <= last) Interpolation<R>(extent.size, 1, 0).Sample(position, list);
+  if (!(position >= 0 && position <= last)) return;
+  const auto cell = static_cast<int32_t>(position);
+  const R fraction = position - static_cast<R>(cell);
+  list.Add({cell, 1 - fraction, 0});
+  if (fraction > 0) list.Add({cell + 1, fraction, 0});
 }
 
 // roi_align: a bin is cut into `samples` equal parts, and is the mean of samples at their centres.

@@ -8,11 +8,13 @@
 //   2. A position-sensitive map is repacked (layout.h), so that its packs are contiguous too.
 //   3. The features' gradient is added with atomics (gpu/scatter.h). That of the offsets is a sum
 //      over a few threads for each offset.
+//   4. Channels-first tensors are transposed in scratch memory.
 #include "cc/ops/roi_align/op.h"
 
 #include "cc/common/bilinear/gpu.h"
 #include "cc/common/rois/gpu_bad_rois.h"
 #include "cc/ops/roi_align/pyramid.h"
+#include "cc/ops/swap_axes/gpu_transpose.h"
 
 namespace detops {
 namespace {
@@ -187,10 +189,23 @@ void Unpack(const Gpu& gpu, const Bins<Real<T>>& bins, const Rows<const T>& plan
 }
 
 template <typename T>
-void Run(const Gpu& gpu, const RoiSample& op, const RoiSample::Args<T>& args) {
-  const auto bins = FindTaps(gpu, SampleLayout<Real<T>>(op, args));
-  const Rows<const T> planes = Repacked(gpu, bins, args.features.data);
-  const Rows<T> pooled(args.pooled.data, bins.depth);
+void Transpose(const Gpu& gpu, const T* matrices, Dims<3> shape, T* target) {
+  const In<T, 3> values = {matrices, shape};
+  if (values.size() > 0) TransposeMatrices<T>(gpu, {values, {target, {shape[0], shape[2], shape[1]}}});
+}
+
+// `shape` is [count, channels, places].
+template <typename T>
+const T* ToChannelsLast(const Gpu& gpu, const T* tensor, Dims<3> shape) {
+  T* swapped = gpu.Scratch<T>(shape[0] * shape[1] * shape[2]);
+  Transpose(gpu, tensor, shape, swapped);
+  return swapped;
+}
+
+template <typename T>
+void Pool(const Gpu& gpu, const Bins<Real<T>>& bins, const T* features, T* target) {
+  const Rows<const T> planes = Repacked(gpu, bins, features);
+  const Rows<T> pooled(target, bins.depth);
   gpu.ForEach(bins.count(), pooled.packs(), [=] DETOPS_DEVICE(int64_t index, int64_t pack) {
     const Bin bin = bins.BinAt(index);
     const Pack<Real<T>> sum = Gather(planes, bins.PlaneFor(bin), bins.FootprintOf(bin), pack);
@@ -199,11 +214,20 @@ void Run(const Gpu& gpu, const RoiSample& op, const RoiSample::Args<T>& args) {
 }
 
 template <typename T>
-void Run(const Gpu& gpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
+void Run(const Gpu& gpu, const RoiSample& op, const RoiSample::Args<T>& args) {
+  const auto bins = FindTaps(gpu, SampleLayout<Real<T>>(op, args));
+  if (!op.channels_first) return Pool(gpu, bins, args.features.data, args.pooled.data);
+  const Dims<3> maps = {bins.batch, bins.channels, bins.cells()};
+  T* pooled = gpu.Scratch<T>(args.pooled.size());
+  Pool(gpu, bins, ToChannelsLast(gpu, args.features.data, maps), pooled);
+  Transpose(gpu, pooled, {bins.rois.count(), bins.bins_per_roi(), bins.channels}, args.pooled.data);
+}
+
+template <typename T>
+void SumFeaturesGrad(const Gpu& gpu, const Bins<Real<T>>& bins, const T* grad, T* features_grad) {
   using R = Real<T>;
-  const auto bins = FindTaps(gpu, SampleLayout<R>(op, args));
-  const Rows<const T> grads(args.grad.data, bins.depth);
-  T* planes = bins.repacked() ? gpu.Scratch<T>(bins.planes_size()) : args.features_grad.data;
+  const Rows<const T> grads(grad, bins.depth);
+  T* planes = bins.repacked() ? gpu.Scratch<T>(bins.planes_size()) : features_grad;
   const SumTarget<T> target = {planes, bins.planes_size(), bins.depth, bins.stride, bins.count()};
   Scatter(gpu, target, bins.count(), grads.packs(),
           [=] DETOPS_DEVICE(int64_t index, int64_t pack, const Sums<R>& sums) {
@@ -211,8 +235,19 @@ void Run(const Gpu& gpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& 
             ScatterGrad(sums, bins.PlaneFor(bin), bins.FootprintOf(bin), pack,
                         grads.Read(index * bins.depth, pack));
           });
-  if (bins.repacked()) {
-    Unpack<T>(gpu, bins, {planes, bins.depth, bins.stride}, args.features_grad.data);
+  if (bins.repacked()) Unpack<T>(gpu, bins, {planes, bins.depth, bins.stride}, features_grad);
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
+  const auto bins = FindTaps(gpu, SampleLayout<Real<T>>(op, args));
+  if (op.channels_first) {
+    const Dims<3> grads = {bins.rois.count(), bins.channels, bins.bins_per_roi()};
+    T* sums = gpu.Scratch<T>(args.features_grad.size());
+    SumFeaturesGrad(gpu, bins, ToChannelsLast(gpu, args.grad.data, grads), sums);
+    Transpose(gpu, sums, {bins.batch, bins.cells(), bins.channels}, args.features_grad.data);
+  } else {
+    SumFeaturesGrad(gpu, bins, args.grad.data, args.features_grad.data);
   }
   FillImagesWithNan(gpu, args.features_grad, ImagesOfBadRois(gpu, bins, bins.batch));
 }

@@ -17,16 +17,15 @@
 //   4. One op finds both gradients, with the same taps and planes (deformable PS-ROI: 1.14x).
 #include "cc/ops/roi_align/op.h"
 
-#include "cc/common/bilinear/cpu.h"
 #include "cc/common/roi_schedule/order.h"
+#include "cc/ops/roi_align/cpu_channels_first.h"
 #include "cc/ops/roi_align/cpu_repack.h"
-#include "cc/ops/roi_align/cpu_taps.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
 namespace {
 
-// Adds the gradients of one plane's bins to one slice of it.
+// Adds the gradients of one plane's sorted bins to one slice of it.
 template <typename T, typename R = Real<T>>
 class SliceBackward {
  public:
@@ -40,9 +39,8 @@ class SliceBackward {
   }
 
   [[gnu::noinline]] void AddAll() const {
-    const bool sorted = IsWorthSorting(depth_);
     for (int64_t n = 0; n < count_;) {
-      if (const int sharing = sorted ? CountSharingCells(n) : 0; sharing > 1) {
+      if (const int sharing = CountSharingCells(n); sharing > 1) {
         AddToSharedCells(n, sharing);
         n += sharing;
       } else {
@@ -123,10 +121,11 @@ class SliceBackward {
 template <typename R>
 class OrderedBins {
  public:
-  OrderedBins(const Cpu& cpu, const SampleLayout<R>& layout, const std::vector<int64_t>& rois,
+  OrderedBins(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois,
               int64_t plane)
       : taps_(cpu, layout, rois, plane), bins_(OrderBins(taps_.bins(), layout.depth)) {}
 
+  MapBins<TapSpan<R>> grids() const { return taps_.bins(); }
   Span<BinRef<TapSpan<R>>> list() const { return {bins_.data(), &bins_[taps_.bins().size()]}; }
 
  private:
@@ -143,7 +142,11 @@ void SumPlane(const Cpu& cpu, const SampleLayout<R>& layout, const OrderedBins<R
   const MapSlices<T> slices(cpu, map, SliceBy::kRows);
   cpu.ForEach(slices.count(), [&](int64_t n) {
     const SliceSums<T> sums(slices, n);
-    SliceBackward<T>(bins.list(), sums.slice(), grad, layout.depth).AddAll();
+    if (IsWorthSorting(layout.depth)) {
+      SliceBackward<T>(bins.list(), sums.slice(), grad, layout.depth).AddAll();
+    } else {
+      ScatterGrids(sums.slice(), layout.depth, bins.grids(), grad);
+    }
     sums.Store();
   });
 }
@@ -169,7 +172,7 @@ void DifferentiatePlane(const Cpu& cpu, const SampleLayout<R>& layout, const Ord
 // One image's part of the gradients. Without `map` it finds no derivatives, and without `map_grad`
 // only those.
 template <typename T, typename R>
-void BackwardImage(const Cpu& cpu, const SampleLayout<R>& layout, const std::vector<int64_t>& rois,
+void BackwardImage(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois,
                    const Reader<T>& grad, const T* map, T* map_grad,
                    BinDerivatives<R>& derivatives) {
   const bool repacks = layout.repacked();
@@ -218,9 +221,13 @@ void Backward(const Cpu& cpu, const RoiSampleAttrs& op, const RoiSampleBothGrads
   BinDerivatives<R> derivatives(to_offsets ? layout.rois.count() * layout.bins_per_roi() : 0);
   cpu.ForParts(layout.batch, rois.cost_per_image(), [&](const Cpu& inner, int64_t image) {
     const int64_t origin = image * layout.image_size();
-    const T* map = to_offsets && !rois[image].empty() ? args.features.data + origin : nullptr;
+    const T* map = to_offsets && rois[image].size() > 0 ? args.features.data + origin : nullptr;
     T* map_grad = to_features ? args.features_grad.data + origin : nullptr;
-    if (map || map_grad) BackwardImage(inner, layout, rois[image], grad, map, map_grad, derivatives);
+    if (op.channels_first) {
+      SumChannelsFirst(inner, layout, rois[image], grad, {map_grad, {layout.image_size()}});
+    } else if (map || map_grad) {
+      BackwardImage(inner, layout, rois[image], grad, map, map_grad, derivatives);
+    }
   });
   if (!to_offsets) return;
   cpu.ForRanges(layout.rois.count(), 16 * layout.bins_per_roi(), [&](int64_t begin, int64_t end) {
@@ -255,7 +262,7 @@ void Run(const Cpu& cpu, const MultilevelRoiAlignGrad& op,
     for (int level = 0; level < op.levels; ++level) {
       const SampleLayout<Real<T>> layout = pyramid.Layout(level);
       if (layout.cells() == 0) continue;
-      const OrderedBins<Real<T>> bins(inner, layout, rois[image * op.levels + level], 0);
+      const OrderedBins<Real<T>> bins(inner, layout, SpanOf(rois[image * op.levels + level]), 0);
       SumPlane(inner, layout, bins, grad, &args.map_grads()[level][image * layout.image_size()]);
     }
   });

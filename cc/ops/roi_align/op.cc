@@ -17,8 +17,9 @@ const char* RoiSampleAttrs::Function() const {
   return method == "deformable" ? "deformable_psroi_pool" : "roi_pool";
 }
 
-Dims<5> RoiSampleAttrs::SampledShape(const Dims<4>& features, const Dims<3>& rois,
+Dims<5> RoiSampleAttrs::SampledShape(const Dims<4>& given, const Dims<3>& rois,
                                      const Dims<5>& offsets) const {
+  const Dims<4> features = MapShape(given);
   const Dims<5> grid = PooledShape(features, rois);
   const bool deformable = sampling() == Sampling::kDeformable;
   RequireBetween("sampling_ratio", sampling_ratio, deformable ? 1 : 0, kMaxSamplingRatio);
@@ -49,7 +50,10 @@ Dims<5> RoiSampleAttrs::SampledShape(const Dims<4>& features, const Dims<3>& roi
     Require(!Known(channels) || channels % (offsets[4] / 2) == 0, "the ", offsets[4] / 2,
             " classes of `offsets` must divide the ", channels, " output channels.");
   }
-  return {grid[0], grid[1], rows, cols, channels};
+  if (!channels_first) return {grid[0], grid[1], rows, cols, channels};
+  Require(groups == 1 && offsets[4] <= 0, "`channels_first` needs one group and no `offsets`, ",
+          "but there are ", groups, " groups, and `offsets` has shape ", offsets, ".");
+  return {grid[0], grid[1], channels, rows, cols};
 }
 
 Dims<5> MultilevelAttrs::AlignedShape(const Inputs<float>& inputs) const {

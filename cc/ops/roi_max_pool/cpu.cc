@@ -124,7 +124,10 @@ void Run(const Cpu& cpu, const RoiMaxPool& op, const RoiMaxPool::Args<T>& args) 
   rois.ZeroPadding(args.pooled.data);
   const Reader<T> features(args.features);
   cpu.ForParts(args.features.shape[0], rois.cost_per_image(), [&](const Cpu& inner, int64_t image) {
-    PoolImage(inner, features, geometry.PlaneOf(image), {geometry, rois[image]}, args.pooled);
+    const auto pool = [&](const Cpu& for_rois, Span<int64_t> some) {
+      PoolImage(for_rois, features, geometry.PlaneOf(image), {geometry, some}, args.pooled);
+    };
+    ShareOutRois(inner, rois[image], op.rows * op.cols, geometry.channels, pool);
   });
 }
 

@@ -16,8 +16,8 @@ inline RoisByImage CheckedRois(const MaxPoolGeometry& geometry, const Dims<4>& m
 // The edges of one image's bins, found once for all channels.
 class ImageWindows {
  public:
-  ImageWindows(const MaxPoolGeometry& geometry, const std::vector<int64_t>& rois)
-      : geometry_(geometry), roi_count_(static_cast<int64_t>(rois.size())) {
+  ImageWindows(const MaxPoolGeometry& geometry, Span<int64_t> rois)
+      : geometry_(geometry), roi_count_(rois.size()) {
     spans_.reserve(roi_count_ * (geometry.rows + geometry.cols));
     for (int64_t roi : rois) {
       const double rows_read = AddSpans(roi, kY, geometry.rows);

@@ -11,57 +11,12 @@
 #include "cc/ops/rotated_roi_align/op.h"
 
 #include "cc/common/roi_schedule/bins.h"
-#include "cc/ops/rotated_roi_align/geometry.h"
+#include "cc/ops/rotated_roi_align/cpu_terms.h"
 #include "cc/simd/map_slice.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
 namespace {
-
-// The cells that one bin reads, with their weights.
-template <typename R>
-class BinTerms {
- public:
-  struct Term {
-    int32_t cell;  // y * width + x
-    R weight;
-  };
-
-  DETOPS_INLINE Span<Term> Find(const RotatedGeometry& geometry, const RotatedRoi& roi, int64_t row,
-                                int64_t col) {
-    const size_t most = 4 * roi.height.samples * roi.width.samples;
-    if (terms_.size() < most) terms_.resize(most);
-    Term* end = terms_.data();
-    const auto width = static_cast<int32_t>(geometry.width);
-    uint64_t used = 0;
-    geometry.ForEachSample<R>(
-        roi, row, col, [&](const Footprint<TapPair<R>>& sample) DETOPS_INLINED {
-          const auto add = [&](Tap<R> y, Tap<R> x) DETOPS_INLINED {
-            const uint32_t slot = (y.cell & (kSide - 1)) * kSide + (x.cell & (kSide - 1));
-            const int32_t cell = y.cell * width + x.cell;
-            Term& term = window_[slot];
-            if ((term.cell != cell) & (term.weight != 0)) *end++ = std::exchange(term, {});
-            term = {cell, term.weight + y.weight * x.weight};
-            used |= uint64_t{1} << slot;
-          };
-          const auto add_all = [&](const auto& footprint) DETOPS_INLINED {
-            for (const Tap<R> y : footprint.ys) {
-              for (const Tap<R> x : footprint.xs) add(y, x);
-            }
-          };
-          HasFourCells(sample) ? add_all(Unrolled(sample)) : add_all(sample);
-        });
-    for (; used != 0; used &= used - 1) *end++ = std::exchange(window_[__builtin_ctzll(used)], {});
-    return {terms_.data(), end};
-  }
-
- private:
-  // The terms that are still being summed, by their row and column modulo kSide. Only in a bin
-  // wider than that can a cell find its slot taken, and it then sends the other to the list.
-  static constexpr int kSide = 8;
-  Term window_[kSide * kSide] = {};
-  std::vector<Term> terms_;
-};
 
 // Lists a call's ROIs by image. It raises an error for a bad one.
 RoisByImage CheckedRois(const RotatedGeometry& geometry) {
@@ -75,7 +30,8 @@ RoisByImage CheckedRois(const RotatedGeometry& geometry) {
 }
 
 // Sorts by bands of the map, and from left to right in each.
-std::vector<int64_t> InMapOrder(const RotatedGeometry& geometry, std::vector<int64_t> rois) {
+std::vector<int64_t> InMapOrder(const RotatedGeometry& geometry, Span<int64_t> given) {
+  std::vector<int64_t> rois(given.begin(), given.end());
   constexpr float kBandCells = 16;
   const auto key = [&](int64_t roi) {
     const float* box = geometry.rois.Box(roi);
@@ -90,24 +46,20 @@ void PoolRois(const RotatedGeometry& geometry, const RotatedRoiAlign::Args<T>& a
               Span<int64_t> rois) {
   const Reader<T> map(args.features);
   const Writer<T> pooled(args.pooled, geometry.channels);
-  BinTerms<R> bin;
+  BinTerms<R> bins(geometry);
   for (int64_t index : rois) {
-    const RotatedRoi roi = geometry.RoiAt(index);
-    int64_t target = index * geometry.rows * geometry.cols * geometry.channels;
-    for (int64_t row = 0; row < geometry.rows; ++row) {
-      for (int64_t col = 0; col < geometry.cols; ++col, target += geometry.channels) {
-        const auto terms = bin.Find(geometry, roi, row, col);
-        ForEachChannelBlock<T>({0, geometry.channels}, [&](auto block) DETOPS_INLINED {
-          VecArray<R, block.kVectors> sum{};
-          for (const auto [place, weight] : terms) {
-            const auto cell = map.Read(plane.At(0, place), block);
-            for (int v = 0; v < block.kVectors; ++v)
-              sum[v] = MulAdd(Broadcast(weight), cell[v], sum[v]);
+    bins.ForEach(index, geometry.RoiAt(index), [&](int64_t bin, Span<Term<R>> terms) DETOPS_INLINED {
+      ForEachChannelBlock<T>({0, geometry.channels}, [&](auto block) DETOPS_INLINED {
+        VecArray<R, block.kVectors> sum{};
+        for (const auto [place, weight] : terms) {
+          const auto cell = map.Read(plane.At(0, place), block);
+          for (int v = 0; v < block.kVectors; ++v) {
+            sum[v] = MulAdd(Broadcast(weight), cell[v], sum[v]);
           }
-          pooled.Write(target, block, sum);
-        });
-      }
-    }
+        }
+        pooled.Write(bin * plane.stride, block, sum);
+      });
+    });
   }
 }
 
@@ -137,27 +89,24 @@ bool MayRead(const RotatedRoi& roi, Range rows) {
 template <typename T, typename R>
 void AddRois(const RotatedGeometry& geometry, const std::vector<int64_t>& rois,
              const Reader<T>& grads, const MapSlice<R> slice) {
-  BinTerms<R> bin;
+  BinTerms<R> bins(geometry);
   for (int64_t index : rois) {
     const RotatedRoi roi = geometry.RoiAt(index);
     if (!MayRead(roi, slice.rows)) continue;
-    int64_t source = index * geometry.rows * geometry.cols * geometry.channels;
-    for (int64_t row = 0; row < geometry.rows; ++row) {
-      for (int64_t col = 0; col < geometry.cols; ++col, source += geometry.channels) {
-        const auto terms = bin.Find(geometry, roi, row, col);
-        ForEachChannelBlock<T>(slice.channels, [&](auto block) DETOPS_INLINED {
-          const auto grad = grads.Read(source, block);
-          for (const auto [cell, weight] : terms) {
-            if (cell < slice.rows.begin * slice.width || cell >= slice.rows.end * slice.width)
-              continue;
-            R* sum = slice.At(0, cell, block.first);
-            for (int v = 0; v < block.kVectors; ++v, sum += kLanes<R>) {
-              Store(sum, MulAdd(Broadcast(weight), grad[v], Load(sum)));
-            }
+    bins.ForEach(index, roi, [&](int64_t bin, Span<Term<R>> terms) DETOPS_INLINED {
+      ForEachChannelBlock<T>(slice.channels, [&](auto block) DETOPS_INLINED {
+        const auto grad = grads.Read(bin * geometry.channels, block);
+        for (const auto [cell, weight] : terms) {
+          if (cell < slice.rows.begin * slice.width || cell >= slice.rows.end * slice.width) {
+            continue;
           }
-        });
-      }
-    }
+          R* sum = slice.At(0, cell, block.first);
+          for (int v = 0; v < block.kVectors; ++v, sum += kLanes<R>) {
+            Store(sum, MulAdd(Broadcast(weight), grad[v], Load(sum)));
+          }
+        }
+      });
+    });
   }
 }
 

@@ -10,18 +10,39 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
+// Below, V is float or, on the CPU, a vector that holds a bin in each lane.
+
 // One side of a ROI, in cells from its centre.
 struct RotatedSide {
-  DETOPS_INLINE float At(int64_t bin, int sample) const {
-    return start + static_cast<float>(bin) * step + (static_cast<float>(sample) + 0.5f) * spacing;
+  template <typename V>
+  DETOPS_INLINE V At(V bin, int sample) const {
+    return start + bin * step + (static_cast<float>(sample) + 0.5f) * spacing;
   }
 
   float start, step, spacing;
   int samples;  // in a bin
 };
 
+// Cell n has its value at position n.
+template <typename V>
+struct MapPosition {
+  V y, x;
+};
+
 struct RotatedRoi {
-  float x, y, cos, sin;  // The centre is a position on the map, whose cell n has its value at n.
+  // The point that is `down` and `across` from the centre, in the box's own frame.
+  template <typename V>
+  DETOPS_INLINE MapPosition<V> Turned(float down, V across) const {
+    return {y + across * sin + down * cos, x + across * cos - down * sin};
+  }
+
+  // Each sample's share of its bin.
+  template <typename R>
+  DETOPS_INLINE R share() const {
+    return 1 / static_cast<R>(Max(height.samples * width.samples, 1));
+  }
+
+  float x, y, cos, sin;  // The centre is a position on the map.
   RotatedSide height, width;
 };
 
@@ -63,21 +84,27 @@ struct RotatedGeometry {
             SideOf(box[2], cols)};
   }
 
-  // Calls visit(footprint) for a bin's samples, whose weights add up to their mean. One that is
-  // more than a cell off the map counts as 0; a nearer one is clamped to the map.
+  // A sample that is more than a cell off the map counts as 0; a nearer one is clamped to the map.
+  template <typename V>
+  DETOPS_INLINE auto Counts(MapPosition<V> sample) const {
+    return (sample.y >= -1) & (sample.y <= static_cast<float>(height)) & (sample.x >= -1) &
+           (sample.x <= static_cast<float>(width));
+  }
+
+  // Calls visit(footprint) for a bin's samples, whose weights add up to their mean.
   template <typename R, typename Visit>
   DETOPS_INLINE void ForEachSample(const RotatedRoi& roi, int64_t row, int64_t col,
                                    Visit visit) const {
-    const R share = 1 / static_cast<R>(Max(roi.height.samples * roi.width.samples, 1));
+    const R share = roi.share<R>();
     const auto bottom = static_cast<float>(height), right = static_cast<float>(width);
     for (int i = 0; i < roi.height.samples; ++i) {
       for (int j = 0; j < roi.width.samples; ++j) {
-        const float v = roi.height.At(row, i), u = roi.width.At(col, j);
-        const float x = roi.x + u * roi.cos - v * roi.sin, y = roi.y + u * roi.sin + v * roi.cos;
-        if (!(y >= -1 && y <= bottom && x >= -1 && x <= right)) continue;
+        const MapPosition<float> sample = roi.Turned(roi.height.At(static_cast<float>(row), i),
+                                                     roi.width.At(static_cast<float>(col), j));
+        if (!Counts(sample)) continue;
         visit(Footprint<TapPair<R>>{
-            TapPair<R>::At(Clamp(y, 0.0f, bottom - 1), height, false).Times(share),
-            TapPair<R>::At(Clamp(x, 0.0f, right - 1), width, false)});
+            TapPair<R>::At(Clamp(sample.y, 0.0f, bottom - 1), height, false).Times(share),
+            TapPair<R>::At(Clamp(sample.x, 0.0f, right - 1), width, false)});
       }
     }
   }

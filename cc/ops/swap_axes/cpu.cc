@@ -9,8 +9,7 @@
 //   3. An output larger than the cache is written with streaming stores (1.1x).
 #include "cc/ops/swap_axes/op.h"
 
-#include "cc/simd/rows.h"
-#include "cc/simd/transpose.h"
+#include "cc/simd/transpose_tile.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
@@ -18,28 +17,6 @@ namespace {
 
 // In elements. A tile of 128 KiB fits any second-level cache, and its rows are whole cache lines.
 constexpr int64_t kTileSize = 32768, kMostTileRows = 1024;
-
-// Writes the `rows` by `cols` that start at `first` to `tile`, as `cols` by `rows`.
-template <typename T, typename R>
-void TransposeTile(const Reader<T>& values, int64_t first, int64_t stride, int64_t rows,
-                   int64_t cols, R* tile) {
-  constexpr int kSide = kLanes<R>;
-  for (int64_t row = 0; row < rows; row += kSide) {
-    for (int64_t col = 0; col < cols; col += kSide) {
-      Square<R> square;
-#pragma GCC unroll 16
-      for (int n = 0; n < kSide; ++n) {
-        const int64_t at = first + Min(row + n, rows - 1) * stride + col;
-        square[n] = values.Vector(at);
-        values.Prefetch(at + kSide * stride, ChannelBlock<1>{});
-      }
-      Transpose<R>(square);
-#pragma GCC unroll 16
-      for (int n = 0; n < kSide; ++n)
-        StoreFirst(tile + (col + n) * rows + row, square[n], rows - row);
-    }
-  }
-}
 
 template <typename T>
 void Run(const Cpu& cpu, const SwapAxes&, const SwapAxes::Args<T>& args) {
@@ -56,7 +33,7 @@ void Run(const Cpu& cpu, const SwapAxes&, const SwapAxes::Args<T>& args) {
       const int64_t matrix = n / (down * across) * rows * cols;
       const int64_t row = n / across % down * tile_rows, col = n % across * tile_cols;
       const int64_t height = Min(tile_rows, rows - row), width = Min(tile_cols, cols - col);
-      TransposeTile(values, matrix + row * cols + col, cols, height, width, tile.data());
+      TransposeTile(values, {matrix + row * cols + col, cols, height, width}, tile.data(), height);
       // Whole columns follow each other in the result.
       const int64_t run = height == rows ? width : 1;
       for (int64_t c = 0; c < width; c += run) {
