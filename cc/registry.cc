@@ -25,8 +25,8 @@ static const std::vector<const OpDef*>& Define() {
 const std::vector<const OpDef*>& Ops() {
   static const auto& ops = Define<RoiMaxPool, RoiMaxPoolGrad, RoiMaxPoolSelect,             //
                                   RoiSample, RoiSampleGrad, RoiSampleOffsetsGrad,           //
-                                  RoiSampleBothGrads,  //
- DeformSample, DeformSampleGrad, DeformSampleOffsetsGrad,  //
+                                  RoiSampleJointGrad,                                       //
+                                  DeformSample, DeformSampleGrad, DeformSampleOffsetsGrad,  //
                                   MultilevelRoiAlign, MultilevelRoiAlignGrad,               //
                                   RotatedRoiAlign, RotatedRoiAlignGrad, RotatedBoxIou,      //
                                   DeformableAttention, DeformableAttentionGrad,             //

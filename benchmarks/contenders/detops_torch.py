@@ -11,7 +11,6 @@ from torch import Tensor
 from benchmarks import workloads as w
 from benchmarks.contenders import Case, matching_summary
 from benchmarks.contenders.torch_case import tensor_case, to_arrays, to_tensors
-from benchmarks.contenders.torch_lattice import crf_kernels
 
 Tensors = tuple[Tensor, ...]
 Run = Callable[..., Any]  # `detops_kernels.run`, with or without `deterministic=True`.
@@ -189,31 +188,22 @@ def rotated_box_iou(data: w.Arrays, device: str, run: Run) -> Case:
 
 
 def dense_crf(data: w.Arrays, device: str, run: Run) -> Case:
-    kernels = crf_kernels(device)
-
-    def build_update(positions: Tensor, gains: Tensor) -> Run:
-        weights, vertices, neighbours, counts = run("LatticeBuild", positions=positions[None])
-        on_lattice = partial(run, vertices=vertices, neighbours=neighbours, counts=counts)
-        ones = torch.ones_like(weights[..., :1])
-        mass = on_lattice(
-            "LatticeFilter", values=ones, splat_weights=weights, slice_weights=weights
-        )
-        weights = weights * torch.rsqrt(mass + 1e-20)
-        return partial(
-            on_lattice, "MeanFieldUpdate", gains=gains, splat_weights=weights, slice_weights=weights
-        )
+    widths = [[w.GAUSSIAN_STD] * 2 + [1] * 3, [w.BILATERAL_STD] * 2 + [w.COLOR_STD] * 3]
+    stds = torch.tensor(widths, dtype=torch.float32, device=device)
+    weights = torch.tensor([w.GAUSSIAN_WEIGHT, w.BILATERAL_WEIGHT], dtype=stds.dtype, device=device)
+    gains = weights[:, None, None].repeat(1, 1, data["logits"].shape[-1])
 
     def refine(logits: Tensor, image: Tensor) -> Tensor:
-        updates = [
-            build_update(positions, logits.new_full(logits.shape[-1:], weight))
-            for positions, weight in kernels(image)
-        ]
-        refined = unary = logits.flatten(0, 1)[None]
-        for _ in range(w.CRF_STEPS):
-            previous, refined = refined, unary
-            for update in updates:
-                refined = update(logits=previous, base=refined)
-        return refined.softmax(-1).view_as(logits)
+        refined = run(
+            "DenseCrf",
+            logits=logits[None],
+            image=image[None].float(),
+            stds=stds,
+            gains=gains,
+            kernels="spatial symmetric,bilateral symmetric",
+            iterations=w.CRF_STEPS,
+        )
+        return refined[0].softmax(-1)
 
     return tensor_case(refine, data, device)
 

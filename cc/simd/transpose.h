@@ -18,32 +18,16 @@ DETOPS_INLINE void Exchange(V& upper, V& lower, std::index_sequence<kLane...>) {
   upper = first;
 }
 
-// With a smaller kSide, it transposes each square of that side in its place.
-template <typename R, int kSide = kLanes<R>, int kSize = 1>
+template <typename R, int kSize = 1>
 DETOPS_INLINE void Transpose(Square<R>& rows) {
-  if constexpr (kSize < kSide) {
+  if constexpr (kSize < kLanes<R>) {
 #pragma GCC unroll 16
     for (int row = 0; row < kLanes<R>; ++row) {
       if (row & kSize) continue;
       Exchange<kSize>(rows[row], rows[row + kSize], std::make_index_sequence<kLanes<R>>());
     }
-    Transpose<R, kSide, 2 * kSize>(rows);
+    Transpose<R, 2 * kSize>(rows);
   }
-}
-
-// The transpose of a square in memory. The loads exchange its quarters, which shuffles do slowly.
-template <typename R>
-DETOPS_INLINE Square<R> LoadTransposed(const R* first, int64_t stride) {
-  constexpr int kHalf = kLanes<R> / 2;
-  Square<R> square;
-#pragma GCC unroll 8
-  for (int n = 0; n < kHalf; ++n) {
-    const R *upper = first + n * stride, *lower = upper + kHalf * stride;
-    square[n] = LoadHalves(upper, lower);
-    square[n + kHalf] = LoadHalves(upper + kHalf, lower + kHalf);
-  }
-  Transpose<R, kHalf>(square);
-  return square;
 }
 
 // Reduces each row: lane n of the result combines all lanes of rows[n]. It overwrites `rows`.

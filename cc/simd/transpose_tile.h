@@ -42,7 +42,10 @@ template <typename R>
   for (int64_t col = 0; col < cols; col += kSide) {
     // The last square comes first, since its spare lanes land on the start of the next column.
     for (int64_t row = (rows - 1) / kSide * kSide; row >= 0; row -= kSide) {
-      const Square<R> square = LoadTransposed(values + row * cols + col, cols);
+      Square<R> square;
+#pragma GCC unroll 16
+      for (int n = 0; n < kSide; ++n) square[n] = Load(values + (row + n) * cols + col);
+      Transpose<R>(square);
 #pragma GCC unroll 16
       for (int n = 0; n < kSide; ++n) Store(target + (col + n) * rows + row, square[n]);
     }

@@ -91,21 +91,6 @@ DETOPS_INLINE Vec<LaneOf<T>> Load(const T* source) {
   }
 }
 
-// Half a vector from each place.
-template <typename R>
-DETOPS_INLINE Vec<R> LoadHalves(const R* low, const R* high) {
-#if defined(DETOPS_AVX512)
-  const __m512 half = _mm512_castps256_ps512(_mm256_loadu_ps(reinterpret_cast<const float*>(low)));
-  return BitCast<Vec<R>>(_mm512_insertf32x8(half, _mm256_loadu_ps(reinterpret_cast<const float*>(high)), 1));
-#elif defined(DETOPS_AVX2)
-  return BitCast<Vec<R>>(_mm256_loadu2_m128(reinterpret_cast<const float*>(high), reinterpret_cast<const float*>(low)));
-#else
-  R lanes[kLanes<R>];
-  std::copy_n(high, kLanes<R> / 2, std::copy_n(low, kLanes<R> / 2, lanes));
-  return Load(lanes);
-#endif
-}
-
 template <typename T>
 DETOPS_INLINE Vec<double> LoadAsDoubles(const T* source) {
 #ifdef DETOPS_AVX2  // GCC would convert each half apart.

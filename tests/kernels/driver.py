@@ -64,7 +64,7 @@ def _pool(run, upstream, op, features, rois, output_size, **arguments):
     if upstream is None:
         return run(op, **arguments)[0]
     if "offsets" in arguments and arguments["offsets"].shape[-1]:
-        to_features, to_offsets = run(f"{op}BothGrads", grad=upstream[None], **arguments)
+        to_features, to_offsets = run(f"{op}JointGrad", grad=upstream[None], **arguments)
         return {"features": to_features, "offsets": to_offsets[0]}
     return {"features": run(f"{op}Grad", grad=upstream[None], **arguments)}
 
@@ -293,6 +293,34 @@ def permutohedral_filter(run, upstream, values, positions, normalize=None):
 
 
 def dense_crf(run, _, logits, image, kernels, iterations):
+    real, labels = _real(logits), logits.shape[-1]
+    image = _or_absent(image, 4, real)
+
+    def stds(kernel):
+        colours = np.broadcast_to(kernel.color_std or 1, image.shape[-1])
+        return [*np.broadcast_to(kernel.spatial_std, 2), *colours]
+
+    gains = [np.asarray(kernel.weight) for kernel in kernels]
+    if any(gain.ndim == 2 for gain in gains):
+        gains = [gain if gain.ndim == 2 else gain * np.eye(labels) for gain in gains]
+    else:
+        gains = [gain * np.ones((1, labels)) for gain in gains]
+    words = [
+        f"{'bilateral' if k.color_std else 'spatial'} {k.normalize or 'none'}" for k in kernels
+    ]
+    return run(
+        "DenseCrf",
+        logits=logits.astype(real),
+        image=image,
+        stds=real([stds(kernel) for kernel in kernels]),
+        gains=real(gains),
+        kernels=",".join(words),
+        iterations=iterations,
+    ).astype(logits.dtype)
+
+
+def dense_crf_in_steps(run, _, logits, image, kernels, iterations):
+    """With an op for each step, as for volumes and for gradients."""
     unary = refined = _points(logits)
     lattices = [
         _Lattice(run, _points(crf_positions(k, logits, image)), k.normalize) for k in kernels

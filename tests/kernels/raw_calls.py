@@ -8,7 +8,7 @@ import numpy as np
 import detops_kernels
 from tests.cases import samples
 from tests.cases.calls import evaluate
-from tests.kernels.driver import BACKENDS, Kernels
+from tests.kernels.driver import BACKENDS, Kernels, dense_crf_in_steps
 
 
 @functools.cache
@@ -23,6 +23,15 @@ def good_calls():
 
     for sample in samples.ALL:
         evaluate(Recorder(BACKENDS[0]), samples.ALL[sample])
+    sample = "crf_in_steps"
+    dense_crf_in_steps(Recorder(BACKENDS[0]).run, None, **samples.CRF["crf"].arguments)
+    calls["RoiSampleOffsetsGrad"] = calls["RoiSampleJointGrad"]
+    align = calls["RoiSampleGrad"]["roi_align"]
+    first = align | {name: np.moveaxis(align[name], -1, -3).copy() for name in ("features", "grad")}
+    calls["RoiSampleGrad"]["first"] = first | {"channels_first": True}
+    calls["RoiSample"]["first"] = {
+        k: x for k, x in calls["RoiSampleGrad"]["first"].items() if k != "grad"
+    }
     pooling = calls["RoiMaxPool"]["max_pool"]
     calls["RoiMaxPoolSelect"]["max_pool"] = pooling | {"values": pooling["features"]}
     calls["SwapAxes"]["map"] = {"values": pooling["features"][0]}

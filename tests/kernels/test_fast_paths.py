@@ -124,6 +124,20 @@ def test_deformable_weights_have_the_bits_of_the_scalar_code(kernels, sampling_r
         assert_same_bits(kernels.forward(call), Kernels("emulated").forward(call))
 
 
+@pytest.mark.parametrize("sampling_ratio", [0, 1, 2, 3])
+def test_rotated_bins_that_share_a_vector(kernels, sampling_ratio):
+    # A row of bins fills more than a vector, and the largest ROIs' bins do not fit their window.
+    options = {"output_size": (2, 19), "sampling_ratio": sampling_ratio}
+    call = samples.pooling("rotated_roi_align", shape=(2, 30, 20), rois=30, **options)
+    with using("vector_taps"):
+        assert_matches_reference(kernels, call)
+    # Samples on cells' centres must not read the next cells.
+    call = call.with_entry("rois", np.s_[:, 1:], [10.5, 5, 19, 2, 0]).replace(sampling_ratio=1)
+    call = call.with_entry("features", np.s_[:, [3, 6]], np.nan)
+    with using("vector_taps"):
+        assert np.isfinite(kernels.forward(call)).all()
+
+
 def _on_a_grid(**options):
     """Anchors in their usual order, in eighths so that IoUs tie. Every truth comes twice."""
     cells = itertools.product([1, 2, 4, 12], range(24), range(24), [(1, 1), (2, 1)])

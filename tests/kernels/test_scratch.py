@@ -21,3 +21,17 @@ def test_no_table_is_stored(call, table_bytes, deterministic):
     finally:
         tracemalloc.stop()
     assert sum(array.nbytes for array in results.values()) < peak < table_bytes / 8
+
+
+@needs_emulated
+def test_the_steps_of_a_crf_share_their_scratch():
+    def peak(iterations):
+        call = samples.crf(shape=(1, 30, 30), labels=21).replace(iterations=iterations)
+        tracemalloc.start()
+        try:
+            Kernels("emulated").forward(call)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(8) < 1.1 * peak(1)

@@ -130,6 +130,6 @@ def test_a_detector_takes_the_step_that_it_takes_on_the_cpu(kind):
     got = step()
     used = {op for op, count in runs().items() if count > before[op]}
     assert used >= {"MultiBoxTarget", "DeformSample", "DeformSampleGrad"}
-    assert kind is SSD or used >= {"Nms", "RoiSample", "RoiSampleGrad", "RoiSampleOffsetsGrad"}
+    assert kind is SSD or used >= {"Nms", "RoiSample", "RoiSampleJointGrad"}
     assert np.abs(want).max() > 0.01
     assert_results_close(got, want, 1e-4)

@@ -102,7 +102,9 @@ def errors_under_a_cap():
             *[tf.TensorSpec((1, 9 * 10**8, 3))] * 2
         ),
         "output": lambda: detops.roi_pool(ones, np.zeros((100, 5)), 4096),
-        "scratch": lambda: detops.roi_align(ones, np.zeros((4, 5)), 4096),
+        "scratch": lambda: detops.deformable_psroi_pool(
+            ones, roi, np.zeros((1, 1, 1, 2)), 4096, group_size=1
+        ),
         "a small call afterwards": lambda: detops.roi_pool(ones, roi, 1),
     }
     errors = dict.fromkeys(calls)

@@ -78,10 +78,28 @@ def test_weights_can_be_learned():
     assert_close(tape.gradient(added, weight), tf.reduce_sum(added) / weight, 1e-5)
 
 
-def test_each_lattice_is_built_once():
-    def builds(iterations):
-        function = tf.function(as_function(CALL.replace(iterations=iterations)), autograph=False)
-        graph = function.get_concrete_function(CALL.tensors).graph
-        return [op.type for op in graph.get_operations()].count("DetopsLatticeBuild")
+@pytest.mark.parametrize("op", ["DetopsDenseCrf", "DetopsLatticeBuild"])
+def test_each_lattice_is_built_once(op):
+    # One op refines pictures, and volumes take an op for each step.
+    kernels = [SMOOTH, CRFKernel(2.0, 30.0)]
+    call = samples.crf(shape=(1, 3, 4) if op == "DetopsDenseCrf" else (1, 2, 3, 4))
 
-    assert builds(1) == builds(5) == len(CALL["kernels"])
+    def builds(iterations):
+        varied = call.replace(kernels=kernels, iterations=iterations)
+        graph = (
+            tf.function(as_function(varied), autograph=False)
+            .get_concrete_function(call.tensors)
+            .graph
+        )
+        return [node.type for node in graph.get_operations()].count(op)
+
+    assert builds(1) == builds(5) == (1 if op == "DetopsDenseCrf" else len(kernels))
+
+
+def test_a_weight_that_changes_between_eager_calls_is_read_again():
+    weights = np.float32([1, 2, 3])
+    kernels = [detops.CRFKernel(1.5, weight=weights)]
+    before = detops.dense_crf(CALL["logits"], None, kernels, iterations=1) - CALL["logits"]
+    weights *= 2
+    after = detops.dense_crf(CALL["logits"], None, kernels, iterations=1) - CALL["logits"]
+    assert_close(after, 2 * before, 1e-5)

@@ -82,6 +82,33 @@ def test_second_order_is_right_or_refused(call, inner, outer):
         assert "second" in str(error).lower()
 
 
+@pytest.mark.parametrize("known_shapes", [True, False])
+def test_one_op_for_both_gradients_keeps_their_second_orders_apart(known_shapes):
+    call = samples.POOLING["deformable_pool"]
+    names = ("features", "offsets")
+    specs = [tf.TensorSpec(call[x].shape if known_shapes else [None] * 4) for x in names]
+
+    def curvature(inner):
+        @tf.function(input_signature=specs, autograph=False)
+        def run(features, offsets):
+            pooled = as_function(call)({"features": features, "offsets": offsets})
+            slopes = tf.gradients(pooled**2, [features, offsets])
+            return tf.gradients(slopes[names.index(inner)] ** 2, features)[0]
+
+        return run(call["features"], call["offsets"])
+
+    features = tf.constant(call["features"])
+    with tf.GradientTape() as outer:
+        outer.watch(features)
+        with tf.GradientTape() as tape:
+            tape.watch(features)
+            squares = as_function(call)({"features": features}) ** 2
+        penalty = tape.gradient(squares, features) ** 2
+    assert_close(curvature("features"), outer.gradient(penalty, features), 1e-5)
+    with pytest.raises(NotImplementedError, match="second-order"):
+        curvature("offsets")
+
+
 @in_modes(EAGER, GRAPH)
 def test_second_order_keeps_the_levels_apart(mode):
     _assert_second_order_is_right(mode, samples.POOLING["multilevel_align"], "level2", "level2")

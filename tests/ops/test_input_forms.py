@@ -46,6 +46,25 @@ def test_rois_of_any_type(call, dtype):
 @pytest.mark.sweep(but_every=5)
 def test_channels_first(mode, call):
     # Small maps of known size go through tf.transpose, and the graph's through our own op.
+    _assert_channels_first_agrees(mode, call)
+
+
+@pytest.mark.parametrize("options", [{"method": "bilinear"}, {}], ids=str)
+def test_wide_channels_first_maps_are_pooled_as_they_are(options):
+    op = "roi_pool" if options else "roi_align"
+    call = samples.pooling(op, depth=70, output_size=(2, 3), **options)
+    _assert_channels_first_agrees(EAGER, call)
+
+    first = call.replace(
+        features=np.moveaxis(call["features"], -1, 1), data_format="channels_first"
+    )
+    traced = tf.function(as_function(first), autograph=False).get_concrete_function(first.tensors)
+    assert not {"Transpose", "DetopsSwapAxes"} & {x.type for x in traced.graph.get_operations()}
+    compiled = tf.function(traced, jit_compile=True, autograph=False)
+    assert_results_close(compiled(first.tensors).numpy(), EAGER.forward(first), 1e-6)
+
+
+def _assert_channels_first_agrees(mode, call):
     def moved(arrays):
         maps = arrays.keys() & {*MAPS, "offsets", "output"}
         return arrays | {name: np.moveaxis(arrays[name], -1, 1) for name in maps}

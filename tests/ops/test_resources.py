@@ -79,5 +79,5 @@ def test_limits_are_errors_under_a_cap_on_memory_and_time(measured):
         assert re.match(rf"(?s)\w*(Value|InvalidArgument)Error.*limit of .?{limit}", errors[name])
     # These two are within the limits, but past the cap.
     assert errors["output"].startswith("ResourceExhaustedError")
-    assert re.match(r"(?s)ResourceExhaustedError.*roi_align", errors["scratch"])
+    assert re.match(r"(?s)ResourceExhaustedError.*deformable_psroi_pool", errors["scratch"])
     assert errors["a small call afterwards"] is None

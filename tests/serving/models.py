@@ -136,6 +136,25 @@ def newer_layers():
     return shaken(keras.Model(x, outputs))
 
 
+def fused_inputs(batch, height, width, rois):
+    inputs = layer_inputs(batch, height, width, rois)
+    wide = normal(np.random.default_rng(0), batch, 64, 3, 3)
+    return {"features": inputs["features"], "rois": inputs["rois"], "wide": wide}
+
+
+def fused_ops():
+    """A model of `fused_inputs`, in which a CRF and channels-first pooling are each one op."""
+    shapes = {"features": (None, None, 4), "rois": (None, 4), "wide": (64, None, None)}
+    x = {name: keras.Input(shape, name=name) for name, shape in shapes.items()}
+    kernels = [CRFKernel(2.0), CRFKernel(2.0, 3.0, weight=2.0, normalize="after")]
+    align = layers.ROIAlign((1, 2), spatial_scale=3.0, data_format="channels_first")
+    outputs = {
+        "refined": layers.DenseCRF(kernels, iterations=2)(x["features"], x["features"]),
+        "align": align(x["wide"], x["rois"]),
+    }
+    return shaken(keras.Model(x, outputs))
+
+
 def max_pooling():
     features, rois = keras.Input((4, 4, 1), name="features"), keras.Input((None, 4), name="rois")
     return keras.Model([features, rois], layers.ROIPooling(2)(features, rois))

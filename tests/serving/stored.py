@@ -22,6 +22,7 @@ KERAS_SETS = [folder for folder in SETS if (folder / "model.keras").exists()]
 MODELS = {
     "every_layer": (models.every_layer, models.layer_inputs),
     "newer_layers": (models.newer_layers, models.newer_inputs),
+    "fused_ops": (models.fused_ops, models.fused_inputs),
 }
 
 

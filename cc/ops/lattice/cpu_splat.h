@@ -107,7 +107,8 @@ class Splatter {
   // Consecutive points often share vertices, so a CPU makes each load from the sums wait for the
   // stores before it. A point's corners all differ, and so several can be loaded before any store.
   template <int kCorners>
-  void AddToCorners(const Run& run, size_t t, Range points, const Vec<R>* rows, int64_t corner) const {
+  void AddToCorners(const Run& run, size_t t, Range points, const Vec<R>* rows,
+                    int64_t corner) const {
     const VertexTable<R>& table = *targets_[t].table;
     // Three vectors of three corners, and the three of the values, fit in AVX2's registers.
     ForEachChannelBlock<R, 3>({0, vectors_ * kLanes<R>}, [&](auto block) {
@@ -118,13 +119,15 @@ class Splatter {
       const R* weights = targets_[t].weights + corner;
       Vec<R>* sums = run.sums[t].data() + first;
       const Vec<R>* values = rows + first;
-      for (int64_t n = points.begin * corners; n < points.end * corners; n += corners, values += vectors) {
+      for (int64_t n = points.begin * corners; n < points.end * corners;
+           n += corners, values += vectors) {
         Vec<R>* places[kCorners];
         VecArray<R, kCorners * kVectors> added;
         for (int c = 0; c < kCorners; ++c) {
           places[c] = sums + (vertices[n + c] - first_vertex) * vectors;
           const Vec<R> weight = Broadcast(weights[n + c]);
-          for (int v = 0; v < kVectors; ++v) added[c * kVectors + v] = MulAdd(weight, values[v], places[c][v]);
+          for (int v = 0; v < kVectors; ++v)
+            added[c * kVectors + v] = MulAdd(weight, values[v], places[c][v]);
         }
         for (int c = 0; c < kCorners; ++c) {
           for (int v = 0; v < kVectors; ++v) places[c][v] = added[c * kVectors + v];

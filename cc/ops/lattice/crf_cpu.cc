@@ -4,9 +4,9 @@
 //
 //   logits = unary + sum over the kernels of gains * filter(softmax(logits))
 //
-// filter_cpu.cc describes the filter. MeanFieldUpdate is one kernel's term of one step, and DenseCrf
-// is all of it. The steps that make them fast, with their gains (docs/architecture.md has the
-// method):
+// filter_cpu.cc describes the filter. MeanFieldUpdate is one kernel's term of one step, and
+// DenseCrf is all of it. The steps that make them fast, with their gains (docs/architecture.md has
+// the method):
 //
 //   1. A step is one pass over blocks of points. A block is sliced from every lattice, goes through
 //      the softmax and is splatted again, so only the last step's logits reach memory (1.25x).
@@ -50,7 +50,9 @@ void ApplyGains(VertexTable<R>& table, const In<R, 2>& gains) {
           gains[mixes ? l * labels + m : l] * SliceGain<R>(table.corners() - 1);
     }
   }
-  const auto gain = [&](int64_t m, int64_t v) { return Load(&given[(m * vectors + v) * kLanes<R>]); };
+  const auto gain = [&](int64_t m, int64_t v) {
+    return Load(&given[(m * vectors + v) * kLanes<R>]);
+  };
   table.ForVertices([&](int64_t begin, int64_t end) {
     std::vector<R> values(vectors * kLanes<R>);
     for (Vec<R>* row = table.Row(begin); row < table.Row(end); row += vectors) {

@@ -121,10 +121,9 @@ CrfLattice<R> BuildForKernel(const Gpu& gpu, ScratchPool& pool, const PixelPosit
   const Gpu reusing(pool.Recycled());
   const Dims<3> shape = pixels.shape();
   R* positions = reusing.Scratch<R>(shape[0] * shape[1] * shape[2]);
-  gpu.ForEach(pixels.batch * pixels.height, pixels.width,
-              [=] DETOPS_DEVICE(int64_t line, int64_t x) {
-                pixels.Write(line, {x, x + 1}, positions);
-              });
+  gpu.ForEach(
+      pixels.batch * pixels.height, pixels.width,
+      [=] DETOPS_DEVICE(int64_t line, int64_t x) { pixels.Write(line, {x, x + 1}, positions); });
   const CrfLattice<R> lattice({positions, shape}, normalization, [&](int64_t count, auto value) {
     return gpu.Scratch<decltype(value)>(count);
   });

@@ -9,8 +9,8 @@
 // The steps that make it fast, with their gains on the dense CRF (docs/architecture.md has the
 // method):
 //
-//   1. Threads splat into tables of their own, which are then added up (1.4x).
-//   2. Channels are taken several vectors at a time, in registers (1.25x).
+//   1. Threads splat into tables of their own, which are then added up (1.3x).
+//   2. Channels are taken several vectors at a time, in registers (1.3x).
 //   3. A point reads three of its corners before it writes any (1.3x).
 #include "cc/ops/lattice/op.h"
 
@@ -48,7 +48,7 @@ void Run(const Cpu& cpu, const LatticeFilter& op, const LatticeFilter::Args<T>& 
   const int64_t batch = args.values.shape[0], channels = args.values.shape[2];
   cpu.ForParts(batch, CostOfImage(args.vertices.shape, channels),
                [&](const Cpu& inner, int64_t image) {
-SliceValues<T>(inner, BlurredValues<T>(inner, args, image, op.reverse), args);
+                 SliceValues<T>(inner, BlurredValues<T>(inner, args, image, op.reverse), args);
                });
 }
 
@@ -82,7 +82,7 @@ void Run(const Cpu& cpu, const LatticeFilterWeightsGrad& op,
   const int64_t batch = args.values.shape[0], channels = args.values.shape[2];
   cpu.ForParts(batch, CostOfImage(args.vertices.shape, channels),
                [&](const Cpu& inner, int64_t image) {
-DotWithVertices<T>(inner, BlurredValues<T>(inner, args, image, op.reverse), args);
+                 DotWithVertices<T>(inner, BlurredValues<T>(inner, args, image, op.reverse), args);
                });
 }
 

@@ -17,11 +17,15 @@
 //   4. Where ROIs overlap heavily, their cells are packed into a tile that stays in the cache
 //      (roi_align: 1.2x, and 1.7x in bfloat16).
 //   5. An output larger than the cache is written with streaming stores (roi_align: 1.5x).
+//   6. With few channels, steps 3 and 4 do not pay. A thread then takes whole ROIs from their taps
+//      to their sums (cpu_grids.h; bilinear pooling with 3 channels: 1.3x).
+//   7. Channels-first bins are transposed while they are in the cache (cpu_channels_first.h;
+//      bilinear pooling: 1.9x).
 //
 // And for position-sensitive maps, which are repacked first (layout.h):
 //
-//   6. Repacking transposes in registers (1.4x) and prefetches (1.25x; both on the FPN workload).
-//   7. Deformable bins find their taps a vector at a time (1.13x, and 1.2x with 3 classes).
+//   8. Repacking transposes in registers (1.4x) and prefetches (1.25x; both on the FPN workload).
+//   9. Deformable bins find their taps a vector at a time (1.13x, and 1.2x with 3 classes).
 #include "cc/ops/roi_align/op.h"
 
 #include "cc/common/roi_schedule/packed_tile.h"
@@ -122,7 +126,8 @@ void PoolInMapOrder(const Cpu& cpu, const Reader<T>& map, Plane plane, int64_t d
 template <typename T, typename R>
 void PoolPlane(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois,
                const Reader<T>& planes, int64_t index, const Out<T, 5>& pooled) {
-  const int64_t depth = layout.depth, bins_per_roi = CeilDiv(layout.bins_per_roi(), layout.planes());
+  const int64_t depth = layout.depth,
+                bins_per_roi = CeilDiv(layout.bins_per_roi(), layout.planes());
   const Plane plane = layout.PlaneAt(index);
   ShareOutRois(cpu, rois, bins_per_roi, depth, [&](const Cpu& inner, Span<int64_t> some) {
     const PlaneTaps<R> taps(inner, layout, some, index);
@@ -135,9 +140,8 @@ void PoolPlane(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois
 }
 
 template <typename T, typename R>
-void PoolPositionSensitive(const Cpu& cpu, const SampleLayout<R>& layout,
-                           Span<int64_t> rois, const T* map,
-                           const Out<T, 5>& pooled) {
+void PoolPositionSensitive(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois,
+                           const T* map, const Out<T, 5>& pooled) {
   const Buffer<T> repacked(layout.repacked_size());
   Repack<Direction::kMapToPlanes>(cpu, layout, map, repacked.data());
   const Reader<T> planes(repacked.data(), layout.repacked_size());

@@ -1,8 +1,8 @@
 // Pooling channels-first tensors.
 //
 // The sums need a cell's channels side by side. So a task takes a block of channels, and transposes
-// that part of the map into scratch memory. It then pools one ROI at a time, and transposes its bins
-// while they are still in the cache. The gradient takes the same steps backwards.
+// that part of the map into scratch memory. It then pools one ROI at a time, and transposes its
+// bins while they are still in the cache. The gradient takes the same steps backwards.
 #pragma once
 
 #include "cc/ops/roi_align/cpu_grids.h"

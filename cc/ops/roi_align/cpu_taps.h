@@ -48,8 +48,7 @@ int64_t CostOfPlane(const SampleLayout<R>& layout, Span<int64_t> rois) {
 template <typename R>
 class PlaneTaps {
  public:
-  PlaneTaps(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois,
-            int64_t plane)
+  PlaneTaps(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois, int64_t plane)
       : layout_(layout),
         rois_(rois),
         rows_(layout.RowsOf(plane)),

@@ -191,7 +191,8 @@ void Unpack(const Gpu& gpu, const Bins<Real<T>>& bins, const Rows<const T>& plan
 template <typename T>
 void Transpose(const Gpu& gpu, const T* matrices, Dims<3> shape, T* target) {
   const In<T, 3> values = {matrices, shape};
-  if (values.size() > 0) TransposeMatrices<T>(gpu, {values, {target, {shape[0], shape[2], shape[1]}}});
+  if (values.size() > 0)
+    TransposeMatrices<T>(gpu, {values, {target, {shape[0], shape[2], shape[1]}}});
 }
 
 // `shape` is [count, channels, places].
@@ -291,9 +292,11 @@ void Run(const Gpu& gpu, const RoiSampleOffsetsGrad& op,
 }
 
 template <typename T>
-void Run(const Gpu& gpu, const RoiSampleBothGrads& op, const RoiSampleBothGrads::Args<T>& args) {
+void Run(const Gpu& gpu, const RoiSampleJointGrad& op, const RoiSampleJointGrad::Args<T>& args) {
   if (args.features_grad.size() > 0) {
-    Run(gpu, RoiSampleGrad{op}, RoiSampleGrad::Args<T>{args.features, args.rois, args.offsets, args.grad, args.features_grad});
+    Run(gpu, RoiSampleGrad{op},
+        RoiSampleGrad::Args<T>{args.features, args.rois, args.offsets, args.grad,
+                               args.features_grad});
   }
   if (args.offsets_grad.size() > 0) Run<T>(gpu, RoiSampleOffsetsGrad{op}, args);
 }
@@ -339,7 +342,7 @@ void Run(const Gpu& gpu, const MultilevelRoiAlignGrad& op,
 DETOPS_KERNEL(RoiSample)
 DETOPS_KERNEL(RoiSampleGrad)
 DETOPS_KERNEL(RoiSampleOffsetsGrad)
-DETOPS_KERNEL(RoiSampleBothGrads)
+DETOPS_KERNEL(RoiSampleJointGrad)
 DETOPS_KERNEL(MultilevelRoiAlign)
 DETOPS_KERNEL(MultilevelRoiAlignGrad)
 

@@ -15,6 +15,9 @@
 //   2. That order reads `grad` at random, so later bins' rows are prefetched (roi_align: 1.12x).
 //   3. Consecutive bins on the same 2 x 2 cells are summed in registers (bilinear pooling: 1.2x).
 //   4. One op finds both gradients, with the same taps and planes (deformable PS-ROI: 1.14x).
+//   5. With few channels, bins are taken ROI by ROI (cpu_grids.h; bilinear pooling with 3: 1.35x).
+//   6. Channels-first bins are transposed one ROI at a time (cpu_channels_first.h; bilinear
+//      pooling: 1.7x).
 #include "cc/ops/roi_align/op.h"
 
 #include "cc/common/roi_schedule/order.h"
@@ -121,8 +124,7 @@ class SliceBackward {
 template <typename R>
 class OrderedBins {
  public:
-  OrderedBins(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois,
-              int64_t plane)
+  OrderedBins(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois, int64_t plane)
       : taps_(cpu, layout, rois, plane), bins_(OrderBins(taps_.bins(), layout.depth)) {}
 
   MapBins<TapSpan<R>> grids() const { return taps_.bins(); }
@@ -156,8 +158,9 @@ template <typename R>
 using BinDerivatives = std::vector<std::array<R, kDerivatives>>;
 
 template <typename T, typename R>
-void DifferentiatePlane(const Cpu& cpu, const SampleLayout<R>& layout, const OrderedBins<R>& ordered,
-                        const Reader<T>& grad, const T* plane, BinDerivatives<R>& derivatives) {
+void DifferentiatePlane(const Cpu& cpu, const SampleLayout<R>& layout,
+                        const OrderedBins<R>& ordered, const Reader<T>& grad, const T* plane,
+                        BinDerivatives<R>& derivatives) {
   const Reader<T> map(plane, layout.plane_size());
   const Span<BinRef<TapSpan<R>>> bins = ordered.list();
   const int64_t depth = layout.depth;
@@ -208,7 +211,7 @@ void AddUpByOffset(const SampleLayout<R>& layout, const BinDerivatives<R>& deriv
 
 // A gradient that is not wanted is an empty tensor.
 template <typename T, typename R = Real<T>>
-void Backward(const Cpu& cpu, const RoiSampleAttrs& op, const RoiSampleBothGrads::Args<T>& args) {
+void Backward(const Cpu& cpu, const RoiSampleAttrs& op, const RoiSampleJointGrad::Args<T>& args) {
   std::fill_n(args.offsets_grad.data, args.offsets_grad.size(), R{0});
   const bool to_offsets = args.offsets_grad.size() > 0 && args.grad.size() > 0;
   const bool to_features = args.features_grad.size() > 0;
@@ -237,7 +240,8 @@ void Backward(const Cpu& cpu, const RoiSampleAttrs& op, const RoiSampleBothGrads
 
 template <typename T>
 void Run(const Cpu& cpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
-  Backward<T>(cpu, op, {{args.features, args.rois, args.offsets, args.grad, {}}, args.features_grad});
+  Backward<T>(cpu, op,
+              {{args.features, args.rois, args.offsets, args.grad, {}}, args.features_grad});
 }
 
 template <typename T>
@@ -247,7 +251,7 @@ void Run(const Cpu& cpu, const RoiSampleOffsetsGrad& op,
 }
 
 template <typename T>
-void Run(const Cpu& cpu, const RoiSampleBothGrads& op, const RoiSampleBothGrads::Args<T>& args) {
+void Run(const Cpu& cpu, const RoiSampleJointGrad& op, const RoiSampleJointGrad::Args<T>& args) {
   Backward<T>(cpu, op, args);
 }
 
@@ -274,7 +278,7 @@ void Run(const Cpu& cpu, const MultilevelRoiAlignGrad& op,
 DETOPS_END_TARGET
 DETOPS_KERNEL(RoiSampleGrad)
 DETOPS_KERNEL(RoiSampleOffsetsGrad)
-DETOPS_KERNEL(RoiSampleBothGrads)
+DETOPS_KERNEL(RoiSampleJointGrad)
 DETOPS_KERNEL(MultilevelRoiAlignGrad)
 
 }  // namespace detops

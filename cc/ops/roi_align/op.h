@@ -99,8 +99,8 @@ struct RoiSampleOffsetsGrad : RoiSampleAttrs {
 };
 
 // The two above in one op, which finds the taps once for both.
-struct RoiSampleBothGrads : RoiSampleAttrs {
-  static constexpr const char* kName = "RoiSampleBothGrads";
+struct RoiSampleJointGrad : RoiSampleAttrs {
+  static constexpr const char* kName = "RoiSampleJointGrad";
 
   template <typename T>
   struct Args : RoiSampleOffsetsGrad::Args<T> {

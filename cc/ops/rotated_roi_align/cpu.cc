@@ -6,8 +6,9 @@
 //
 // The steps that make it fast, with their gains (docs/architecture.md has the method):
 //
-//   1. Samples that share a cell share a term of the sum (1.45x).
-//   2. ROIs are taken in the order of their place on the map (1.1x).
+//   1. Samples that share a cell share a term of the sum (cpu_terms.h; 1.45x).
+//   2. Small bins find their terms a vector of bins at a time (1.55x).
+//   3. ROIs are taken in the order of their place on the map (1.1x).
 #include "cc/ops/rotated_roi_align/op.h"
 
 #include "cc/common/roi_schedule/bins.h"
@@ -48,18 +49,19 @@ void PoolRois(const RotatedGeometry& geometry, const RotatedRoiAlign::Args<T>& a
   const Writer<T> pooled(args.pooled, geometry.channels);
   BinTerms<R> bins(geometry);
   for (int64_t index : rois) {
-    bins.ForEach(index, geometry.RoiAt(index), [&](int64_t bin, Span<Term<R>> terms) DETOPS_INLINED {
-      ForEachChannelBlock<T>({0, geometry.channels}, [&](auto block) DETOPS_INLINED {
-        VecArray<R, block.kVectors> sum{};
-        for (const auto [place, weight] : terms) {
-          const auto cell = map.Read(plane.At(0, place), block);
-          for (int v = 0; v < block.kVectors; ++v) {
-            sum[v] = MulAdd(Broadcast(weight), cell[v], sum[v]);
-          }
-        }
-        pooled.Write(bin * plane.stride, block, sum);
-      });
-    });
+    bins.ForEach(index, geometry.RoiAt(index),
+                 [&](int64_t bin, Span<Term<R>> terms) DETOPS_INLINED {
+                   ForEachChannelBlock<T>({0, geometry.channels}, [&](auto block) DETOPS_INLINED {
+                     VecArray<R, block.kVectors> sum{};
+                     for (const auto [place, weight] : terms) {
+                       const auto cell = map.Read(plane.At(0, place), block);
+                       for (int v = 0; v < block.kVectors; ++v) {
+                         sum[v] = MulAdd(Broadcast(weight), cell[v], sum[v]);
+                       }
+                     }
+                     pooled.Write(bin * plane.stride, block, sum);
+                   });
+                 });
   }
 }
 

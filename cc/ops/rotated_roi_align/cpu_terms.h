@@ -20,7 +20,8 @@ class BinsInLanes {
   static constexpr int kCount = kLanes<float>, kSide = 4, kCells = kSide * kSide;
 
   // Takes the bins of `row` from `first_col` on. Returns false if one of them is too large.
-  bool Find(const RotatedGeometry& geometry, const RotatedRoi& roi, int64_t row, int64_t first_col) {
+  bool Find(const RotatedGeometry& geometry, const RotatedRoi& roi, int64_t row,
+            int64_t first_col) {
     const auto bottom = static_cast<float>(geometry.height);
     const auto right = static_cast<float>(geometry.width);
     const auto clamped = [&](Position p) DETOPS_INLINED {

@@ -1,8 +1,8 @@
 // The CPU kernel of SwapAxes: swapped[b, col, row] = values[b, row, col].
 //
 // A matrix is transposed a tile at a time, into a buffer that stays in the cache. The steps that
-// make it fast, with their gains on a channels-first roi_align (docs/architecture.md has the
-// method):
+// make it fast, with their gains on a ROI op that has this on both sides (docs/architecture.md has
+// the method):
 //
 //   1. Squares of vectors are transposed in registers (1.1x).
 //   2. The next rows are prefetched (1.13x).

@@ -27,7 +27,8 @@ void SwapBySquares(const Gpu& gpu, const SwapAxes::Args<T>& args) {
       args.values.shape[0] * down * across,
       [=] DETOPS_DEVICE(const Block& block, SharedSquare<T>& square, int64_t index) {
         const int64_t matrix = index / (down * across) * rows * cols;
-        const int64_t top = index / across % down * kSquareSide, left = index % across * kSquareSide;
+        const int64_t top = index / across % down * kSquareSide,
+                      left = index % across * kSquareSide;
         block.ForEach(kSquareSide * kSquareSide, [&](int64_t n) {
           const int64_t y = n / kSquareSide, x = n % kSquareSide;
           if (top + y >= rows || left + x >= cols) return;

@@ -1,4 +1,4 @@
-// The raw op behind every function's data_format="channels_first": a batch of matrix
+// The raw op behind most functions' data_format="channels_first": a batch of matrix
 // transpositions. TensorFlow's own CPU kernel moves one element at a time.
 #pragma once
 

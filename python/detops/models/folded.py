@@ -1,5 +1,6 @@
 """What our backbones share: batch normalisation is folded into their convolutions."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
@@ -7,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from detops import ops
+from detops._tracing import for_edge
 from detops.arguments import choice, integer
 from detops.layers.base import OpLayer, require_tensorflow_backend, track_variables
 from detops.models import sublayers
@@ -18,12 +20,15 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 RESIDUAL_SCALE = 0.25
 # Offsets that learn as fast as the features throw the taps about.
 OFFSET_SCALE = 0.1
+# With more inputs to a filter than this, scaling the outputs costs little beside the convolution,
+# and for one image less than scaling the kernel (ResNet-18: 1.12x).
+MOST_SCALED_FAN_IN = 1000
 
 
 class FoldedConv(OpLayer):
     """A convolution and a batch normalisation with fixed statistics, at the cost of the first.
 
-    The normalisation's `scale` is multiplied into the kernel on each call, and not once for good:
+    The normalisation's `scale` is applied on each call, and not folded into the kernel for good:
     the kernel keeps the magnitude that it was trained at, which one learning rate suits throughout.
     Padding is the same on both sides, as in PyTorch; "same" would shift a strided map.
     """
@@ -56,20 +61,26 @@ class FoldedConv(OpLayer):
         self.built = True
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
-        kernel, margin = self.kernel * self.scale, self.size // 2
+        # An edge converter folds the scale into the kernel by itself.
+        if math.prod(self.kernel.shape[:3]) > MOST_SCALED_FAN_IN and not for_edge():
+            outputs = self._convolve(features, tf.convert_to_tensor(self.kernel)) * self.scale
+        else:
+            outputs = self._convolve(features, self.kernel * self.scale)
+        return tf.nn.bias_add(outputs, self.bias)
+
+    def _convolve(self, features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        margin = self.size // 2
         if self.offsets is not None:
-            outputs = ops.deform_conv2d(
+            return ops.deform_conv2d(
                 features, self.offsets(features), kernel, strides=self.stride, padding=margin
             )
-        elif self.depthwise:
+        if self.depthwise:
             padded, strides = tf.pad(features, margins(margin)), [1, self.stride, self.stride, 1]
             kernel = tf.transpose(kernel, [0, 1, 3, 2])
-            outputs = tf.nn.depthwise_conv2d(padded, kernel, strides, "VALID")
-        elif self.stride == 1:
-            outputs = tf.nn.conv2d(features, kernel, 1, "SAME")
-        else:
-            outputs = tf.nn.conv2d(features, kernel, self.stride, margins(margin))
-        return tf.nn.bias_add(outputs, self.bias)
+            return tf.nn.depthwise_conv2d(padded, kernel, strides, "VALID")
+        if self.stride == 1:
+            return tf.nn.conv2d(features, kernel, 1, "SAME")
+        return tf.nn.conv2d(features, kernel, self.stride, margins(margin))
 
 
 class FoldedBackbone(keras.Model):

@@ -1,4 +1,4 @@
-"""Between the caller's `data_format` and channels-last, which all kernels take."""
+"""Between the caller's `data_format` and channels-last, which the kernels take."""
 
 from __future__ import annotations
 

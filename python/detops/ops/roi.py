@@ -251,7 +251,7 @@ def _select_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]:
 @gradient_of("RoiSample")
 def _sample_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]:
     if forward.wanted >= {"features", "offsets"} and _has_offsets(forward):
-        to_features, to_offsets = forward.call("RoiSampleBothGrads", grad=grad)
+        to_features, to_offsets = forward.call("RoiSampleJointGrad", grad=grad)
         return {"features": lambda: to_features, "offsets": lambda: to_offsets}
     return {
         "features": lambda: forward.call("RoiSampleGrad", grad=grad),
@@ -267,7 +267,7 @@ def _sample_second_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]
     }
 
 
-@gradient_of("RoiSampleBothGrads")
+@gradient_of("RoiSampleJointGrad")
 def _both_second_gradient(forward: Forward, grad: tf.Tensor, through_offsets: tf.Tensor) -> Any:
     if not is_zeros(through_offsets):
         no_second_order(_OFFSETS)()

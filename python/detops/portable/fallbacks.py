@@ -51,7 +51,8 @@ FALLBACKS: dict[str, Callable[..., Any]] = {
 NOT_FOR_EDGE = {
     # A lattice is a hash table, whose size depends on the image.
     **dict.fromkeys(
-        ["LatticeBuild", "LatticeFilter", "MeanFieldUpdate", "DenseCrf"], "permutohedral_filter or dense_crf"
+        ["LatticeBuild", "LatticeFilter", "MeanFieldUpdate", "DenseCrf"],
+        "permutohedral_filter or dense_crf",
     ),
     # These serve training.
     "MultiBoxTarget": "multibox_target",
