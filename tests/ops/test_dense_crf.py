@@ -103,3 +103,40 @@ def test_a_weight_that_changes_between_eager_calls_is_read_again():
     weights *= 2
     after = detops.dense_crf(CALL["logits"], None, kernels, iterations=1) - CALL["logits"]
     assert_close(after, 2 * before, 1e-5)
+
+
+def test_training_runs_the_steps_once_and_differentiates_only_what_learns():
+    width = tf.Variable(2.0)
+
+    @tf.function(autograph=False)
+    def gradient(logits):
+        with tf.GradientTape() as tape:
+            kernels = [detops.CRFKernel(width), detops.CRFKernel(9.0)]
+            refined = detops.dense_crf(logits, None, kernels, iterations=1)
+        return tape.gradient(refined, width)
+
+    ops = [x.type for x in gradient.get_concrete_function(CALL["logits"]).graph.get_operations()]
+    counts = [ops.count(f"Detops{op}") for op in ("DenseCrf", "LatticeBuild", "LatticeBuildGrad")]
+    assert counts == [0, 2, 1]
+
+
+def test_a_function_traced_without_a_tape_has_the_same_gradients():
+    def refine(logits, image, width, weight):
+        kernels = [detops.CRFKernel(width, weight=weight), detops.CRFKernel(3.0, 50.0, np.eye(3))]
+        return detops.dense_crf(logits, image, kernels, iterations=2) ** 2
+
+    inputs = [tf.constant(x) for x in (CALL["logits"], CALL["image"], 1.3, [0.5, 1, 2])]
+    traced = tf.function(refine, autograph=False).get_concrete_function(*inputs)
+    assert "DetopsDenseCrf" in {op.type for op in traced.graph.get_operations()}
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(inputs)
+        results = traced(*inputs), refine(*inputs)
+    for got, want in zip(*(tape.gradient(x, inputs) for x in results), strict=True):
+        assert_close(got, want, 1e-4)
+
+
+def test_a_wrong_weight_is_named_when_the_labels_are_counted_at_run_time():
+    kernels = [detops.CRFKernel(1.0), detops.CRFKernel(2.0, weight=[1.0, 2.0])]
+    refine = tf.function(lambda x: detops.dense_crf(x, None, kernels), [tf.TensorSpec([None] * 4)])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"dense_crf: .*\(3,\).* is \(2,\)"):
+        refine(CALL["logits"])

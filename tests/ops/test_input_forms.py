@@ -60,6 +60,14 @@ def test_wide_channels_first_maps_are_pooled_as_they_are(options):
     )
     traced = tf.function(as_function(first), autograph=False).get_concrete_function(first.tensors)
     assert not {"Transpose", "DetopsSwapAxes"} & {x.type for x in traced.graph.get_operations()}
+
+
+def test_wide_channels_first_maps_compile_when_traced_beforehand():
+    call = samples.pooling("roi_align", depth=70, output_size=(2, 3))
+    first = call.replace(
+        features=np.moveaxis(call["features"], -1, 1), data_format="channels_first"
+    )
+    traced = tf.function(as_function(first), autograph=False).get_concrete_function(first.tensors)
     compiled = tf.function(traced, jit_compile=True, autograph=False)
     assert_results_close(compiled(first.tensors).numpy(), EAGER.forward(first), 1e-6)
 

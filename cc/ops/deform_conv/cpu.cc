@@ -12,8 +12,8 @@
 //
 //   1. The loops are unrolled for a sample with all four cells on the map, as nearly all are (3
 //      channels: 1.4x).
-//   2. The forward pass finds such a sample's taps without the cases of the edges (3
-//   channels: 1.35x).
+//   2. The forward pass finds such a sample's taps with no cases for the map's edges
+//      (3 channels: 1.35x).
 #include "cc/ops/deform_conv/op.h"
 
 #include "cc/common/bilinear/cpu.h"

@@ -70,7 +70,8 @@ class Splatter {
     while (runs_.size() > 1 && RunsOverlapMuch()) MergeRunsInPairs();
   }
 
-  // Whether adding up the runs' tables takes a sixteenth of the splat's work more than one would.
+  // A vertex that lies in several runs is added up once for each. That is too much if it comes to
+  // more than a sixteenth of the splat's own additions.
   bool RunsOverlapMuch() const {
     int64_t excess = 0;
     for (const Target& target : targets_) {

@@ -172,8 +172,8 @@ void DifferentiatePlane(const Cpu& cpu, const SampleLayout<R>& layout,
   });
 }
 
-// One image's part of the gradients. Without `map` it finds no derivatives, and without `map_grad`
-// only those.
+// One image's part of the gradients. The offsets' derivatives need `map`. It, or `map_grad`, is
+// null if that gradient is not wanted.
 template <typename T, typename R>
 void BackwardImage(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois,
                    const Reader<T>& grad, const T* map, T* map_grad,

@@ -61,8 +61,9 @@ class FoldedConv(OpLayer):
         self.built = True
 
     def call(self, features: tf.Tensor) -> tf.Tensor:
-        # An edge converter folds the scale into the kernel by itself.
-        if math.prod(self.kernel.shape[:3]) > MOST_SCALED_FAN_IN and not for_edge():
+        # Unscaled outputs could overflow float16. An edge converter folds the scale by itself.
+        is_wide = math.prod(self.kernel.shape[:3]) > MOST_SCALED_FAN_IN
+        if is_wide and self.compute_dtype != "float16" and not for_edge():
             outputs = self._convolve(features, tf.convert_to_tensor(self.kernel)) * self.scale
         else:
             outputs = self._convolve(features, self.kernel * self.scale)

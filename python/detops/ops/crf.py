@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from detops import arguments
 from detops._library import raw_op
@@ -124,23 +125,47 @@ def dense_crf(
         # Through `grid`, the check of sizes that are not known yet comes first.
         unary = cheap.reshape(unary, [*grid, arguments.sizes(unary)[-1]])
     terms = _terms(tuple(kernels), unary, image)
-    if iterations == 0 or not terms:
+    if iterations == 0 or terms is None:
         return layout.in_format(logits, data_format)
 
-    rank = unary.shape.rank
-    image = arguments.absent(rank, dtype) if image is None else image
-    # One op refines pictures. Volumes and sequences take an op for each step.
-    refine = functools.partial(raw_op, "DenseCrf") if rank == 4 else refine_in_steps
-    refined = refine(logits=unary, image=image, iterations=iterations, **terms)
+    image = arguments.absent(unary.shape.rank, dtype) if image is None else image
+    if _suits_one_op(unary, image, terms):
+        refined = raw_op(
+            "DenseCrf", logits=unary, image=image, iterations=iterations, **terms.stacked
+        )
+    else:
+        refined = refine_in_steps(unary, image, terms.stds, terms.gains, terms.kernels, iterations)
     return layout.in_format(cheap.cast(refined, logits.dtype), data_format)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Terms:
+    """The arguments of the op DenseCrf that describe the kernels, with a tensor for each kernel."""
+
+    kernels: str
+    stds: list[tf.Tensor]
+    gains: list[tf.Tensor]
+
+    @functools.cached_property
+    def stacked(self) -> dict[str, Any]:
+        gains = self.gains
+        if any(gain.shape[0] != 1 for gain in gains):
+            gains = [tf.linalg.diag(gain[0]) if gain.shape[0] == 1 else gain for gain in gains]
+        return {"kernels": self.kernels, "stds": tf.stack(self.stds), "gains": tf.stack(gains)}
+
+
+def _suits_one_op(logits: tf.Tensor, image: tf.Tensor, terms: _Terms) -> bool:
+    """It takes pictures. Its gradient would run the separate steps after all."""
+    if logits.shape.rank != 4 or None in (logits.shape[-1], image.shape[-1]):
+        return False
+    return not record.should_record_backprop([logits, image, *terms.stds, *terms.gains])
 
 
 def _terms(
     kernels: tuple[CRFKernel, ...], logits: tf.Tensor, image: tf.Tensor | None
-) -> dict[str, Any]:
-    """The arguments of the op DenseCrf that describe the kernels."""
+) -> _Terms | None:
     if not kernels:
-        return {}
+        return None
     channels = None if image is None else arguments.sizes(image)[-1]
     labels, axes = arguments.sizes(logits)[-1], logits.shape.rank - 2
     can_keep = tf.executing_eagerly() and all(map(_is_immutable, kernels))
@@ -156,7 +181,7 @@ def _is_immutable(kernel: CRFKernel) -> bool:
 
 
 @functools.lru_cache(64)
-def _kept_terms(*key: Any) -> dict[str, Any]:
+def _kept_terms(*key: Any) -> _Terms:
     """Making them takes many times as long as a small eager call."""
     with tf.device("CPU"):
         return _new_terms(*key)
@@ -164,17 +189,12 @@ def _kept_terms(*key: Any) -> dict[str, Any]:
 
 def _new_terms(
     kernels: Sequence[CRFKernel], axes: int, channels: Any, labels: Any, dtype: tf.DType
-) -> dict[str, Any]:
-    stds, gains = [], []
-    for kernel in kernels:
-        stds.append(_all_stds(kernel, axes, channels, dtype))
-        gains.append(_gains(kernel, labels, dtype))
-    if any(gain.shape.rank == 2 for gain in gains):
-        gains = [gain if gain.shape.rank == 2 else tf.linalg.diag(gain) for gain in gains]
-    else:
-        gains = [gain[None] for gain in gains]
-    words = describe_kernels((k.color_std is not None, k.normalize) for k in kernels)
-    return {"kernels": words, "stds": tf.stack(stds), "gains": tf.stack(gains)}
+) -> _Terms:
+    return _Terms(
+        describe_kernels((k.color_std is not None, k.normalize) for k in kernels),
+        [_all_stds(kernel, axes, channels, dtype) for kernel in kernels],
+        [_gains(kernel, labels, dtype) for kernel in kernels],
+    )
 
 
 def _all_stds(kernel: CRFKernel, axes: int, channels: Any, dtype: tf.DType) -> tf.Tensor:
@@ -211,7 +231,9 @@ def check_weight(shape: tf.TensorShape, labels: int | None) -> None:
 
 
 def _gains(kernel: CRFKernel, labels: Any, dtype: tf.DType) -> tf.Tensor:
-    """`(labels,)` or `(labels, labels)`."""
+    """`(1, labels)` or `(labels, labels)`."""
     weight = arguments.coordinates("weight", kernel.weight, dtype)
     check_weight(weight.shape, labels if isinstance(labels, int) else None)
-    return weight if weight.shape.rank else tf.broadcast_to(weight, [labels])
+    if weight.shape.rank == 0:
+        return tf.broadcast_to(weight, [1, labels])
+    return weight if weight.shape.rank == 2 else weight[None]

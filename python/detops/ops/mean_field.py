@@ -27,8 +27,8 @@ def describe_kernels(kernels: Iterable[tuple[bool, str | None]]) -> str:
 def refine_in_steps(
     logits: tf.Tensor,
     image: tf.Tensor,
-    stds: tf.Tensor,
-    gains: tf.Tensor,
+    stds: tf.Tensor | list[tf.Tensor],
+    gains: tf.Tensor | list[tf.Tensor],
     kernels: str,
     iterations: int,
     run: RunOp = raw_op,
@@ -40,7 +40,8 @@ def refine_in_steps(
         kind, normalize = words.split()
         positions = _positions(grid, image if kind == "bilateral" else None, stds[index])
         lattice = Lattice.build(positions, None if normalize == "none" else normalize, run)
-        terms.append((gains[index, 0] if gains.shape[1] == 1 else gains[index], lattice))
+        gain = gains[index]
+        terms.append((gain[0] if gain.shape[0] == 1 else gain, lattice))
 
     refined = unary = flattened(logits, grid)
     for _ in range(iterations):

@@ -23,7 +23,8 @@ def pool_regions(
 ) -> tf.Tensor | tf.RaggedTensor:
     """Calls a raw op, which takes one list of indexed ROIs or a dense list for each image.
 
-    `given_offsets` and the result are in `data_format`. The maps in `others` are channels-last.
+    `given_offsets` are transposed from `data_format`, and the result to it. `others` go to the op
+    as they are.
     """
     is_ragged = isinstance(rois, tf.RaggedTensor)
     tensors = {"rois": rois} if given_offsets is None else {"rois": rois, "offsets": given_offsets}

@@ -221,7 +221,7 @@ def _pool(op: str, inputs: RoiInputs, **attrs: Any) -> tf.Tensor | tf.RaggedTens
     if offsets is None and op == "RoiSample":
         attrs["offsets"] = arguments.absent(5, arguments.real_type(features.dtype))
         if data_format == "channels_first" and _pools_channels_first(features, attrs):
-            attrs["channels_first"] = True
+            attrs["channels_first"] = True  # so the result needs no transposing either
             return pool_regions(op, rois, None, "channels_last", features=features, **attrs)
     features = layout.channels_last(features, data_format)
     return pool_regions(op, rois, offsets, data_format, features=features, **attrs)
@@ -268,7 +268,7 @@ def _sample_second_gradient(forward: Forward, grad: tf.Tensor) -> dict[str, Any]
 
 
 @gradient_of("RoiSampleJointGrad")
-def _both_second_gradient(forward: Forward, grad: tf.Tensor, through_offsets: tf.Tensor) -> Any:
+def _joint_second_gradient(forward: Forward, grad: tf.Tensor, through_offsets: tf.Tensor) -> Any:
     if not is_zeros(through_offsets):
         no_second_order(_OFFSETS)()
     return _sample_second_gradient(forward, grad)
