@@ -111,30 +111,6 @@ CornerTable PlaceCorners(const Gpu& gpu, const LatticeBuild::Args<R>& args) {
 
 template <typename R>
 void Run(const Gpu& gpu, const LatticeBuild&, const LatticeBuild::Args<R>& args) {
-  BuildLattice(gpu, args);
-}
-
-template <typename R>
-void Run(const Gpu& gpu, const LatticeBuildGrad&, const LatticeBuildGrad::Args<R>& args) {
-  const Embedding<R> embedding(args.positions.shape[2]);
-  const int dims = embedding.dims;
-  ForEach(gpu, args.positions.size() / dims, [=] DETOPS_DEVICE(int64_t point) {
-    R* position_grad = &args.positions_grad[point * dims];
-    Simplex<R> simplex;
-    if (Enclose(embedding, &args.positions[point * dims], simplex)) {
-      embedding.PullBack(simplex, &args.grad[point * (dims + 1)], position_grad);
-    } else {
-      for (int k = 0; k < dims; ++k) position_grad[k] = NAN;
-    }
-  });
-}
-
-}  // namespace
-
-inline namespace DETOPS_BACKEND {
-
-template <typename R>
-void BuildLattice(const Gpu& gpu, const LatticeBuild::Args<R>& args) {
   const int64_t total = args.vertices.size();
   if (total == 0) return gpu.Fill(args.counts.data, args.counts.size(), 0);
   const CornerTable table = PlaceCorners(gpu, args);
@@ -173,6 +149,30 @@ void BuildLattice(const Gpu& gpu, const LatticeBuild::Args<R>& args) {
                   args.neighbours[row * 2 * table.corners + link] =
                       found < 0 ? -1 : before[found] - before[image * table.per_image];
                 });
+}
+
+template <typename R>
+void Run(const Gpu& gpu, const LatticeBuildGrad&, const LatticeBuildGrad::Args<R>& args) {
+  const Embedding<R> embedding(args.positions.shape[2]);
+  const int dims = embedding.dims;
+  ForEach(gpu, args.positions.size() / dims, [=] DETOPS_DEVICE(int64_t point) {
+    R* position_grad = &args.positions_grad[point * dims];
+    Simplex<R> simplex;
+    if (Enclose(embedding, &args.positions[point * dims], simplex)) {
+      embedding.PullBack(simplex, &args.grad[point * (dims + 1)], position_grad);
+    } else {
+      for (int k = 0; k < dims; ++k) position_grad[k] = NAN;
+    }
+  });
+}
+
+}  // namespace
+
+inline namespace DETOPS_BACKEND {
+
+template <typename R>
+void BuildLattice(const Gpu& gpu, const LatticeBuild::Args<R>& args) {
+  Run<R>(gpu, LatticeBuild{}, args);
 }
 
 template void BuildLattice(const Gpu&, const LatticeBuild::Args<float>&);
