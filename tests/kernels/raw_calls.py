@@ -26,12 +26,11 @@ def good_calls():
     sample = "crf_in_steps"
     dense_crf_in_steps(Recorder(BACKENDS[0]).run, None, **samples.CRF["crf"].arguments)
     calls["RoiSampleOffsetsGrad"] = calls["RoiSampleJointGrad"]
-    align = calls["RoiSampleGrad"]["roi_align"]
-    first = align | {name: np.moveaxis(align[name], -1, -3).copy() for name in ("features", "grad")}
-    calls["RoiSampleGrad"]["first"] = first | {"channels_first": True}
-    calls["RoiSample"]["first"] = {
-        k: x for k, x in calls["RoiSampleGrad"]["first"].items() if k != "grad"
-    }
+    for op, name in [("RoiSample", "roi_align"), ("RotatedRoiAlign", "rotated_align")]:
+        for used in (calls[op], calls[f"{op}Grad"]):
+            maps = used[name].keys() & {"features", "grad"}
+            moved = {key: np.moveaxis(used[name][key], -1, -3).copy() for key in maps}
+            used["channels_first"] = used[name] | moved | {"channels_first": True}
     pooling = calls["RoiMaxPool"]["max_pool"]
     calls["RoiMaxPoolSelect"]["max_pool"] = pooling | {"values": pooling["features"]}
     calls["SwapAxes"]["map"] = {"values": pooling["features"][0]}

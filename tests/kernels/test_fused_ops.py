@@ -46,8 +46,8 @@ def _channels_first(array):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, *HALF_TYPES], ids=np.dtype)
 @pytest.mark.parametrize(("depth", "output_size"), [(1, 1), (19, (2, 3)), (64, 4), (139, 7)])
-@pytest.mark.parametrize("op", ["roi_pool", "roi_align"])
-@pytest.mark.sweep(but_every=3)
+@pytest.mark.parametrize("op", ["roi_pool", "roi_align", "rotated_roi_align"])
+@pytest.mark.sweep(but_every=5)
 def test_channels_first_pooling(kernels, op, depth, output_size, dtype):
     options = {"method": "bilinear"} if op == "roi_pool" else {}
     call = samples.pooling(op, depth=depth, output_size=output_size, **options).astype(dtype)

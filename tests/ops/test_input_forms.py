@@ -49,9 +49,9 @@ def test_channels_first(mode, call):
     _assert_channels_first_agrees(mode, call)
 
 
-@pytest.mark.parametrize("options", [{"method": "bilinear"}, {}], ids=str)
-def test_wide_channels_first_maps_are_pooled_as_they_are(options):
-    op = "roi_pool" if options else "roi_align"
+@pytest.mark.parametrize("op", ["roi_pool", "roi_align", "rotated_roi_align"])
+def test_wide_channels_first_maps_are_pooled_as_they_are(op):
+    options = {"method": "bilinear"} if op == "roi_pool" else {}
     call = samples.pooling(op, depth=70, output_size=(2, 3), **options)
     _assert_channels_first_agrees(EAGER, call)
 

@@ -23,6 +23,16 @@ def test_every_forward_op_has_a_form():
     assert FALLBACKS.keys() == OPS.keys() - backward
 
 
+@pytest.mark.parametrize("op", ["roi_align", "rotated_roi_align"])
+def test_channels_first_pooling(op):
+    call = samples.pooling(op, depth=64, output_size=(2, 3))
+    first = call.replace(
+        features=np.moveaxis(call["features"], -1, 1), data_format="channels_first"
+    )
+    want = np.moveaxis(Reference().forward(call), -1, 1)
+    assert_results_close(EAGER.forward(first), want, tolerance(call))
+
+
 @pytest.mark.parametrize("vector", vectors.cases(*TRANSLATIONS))
 @pytest.mark.sweep(but_every=2)
 def test_vector(vector):

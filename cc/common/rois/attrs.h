@@ -40,4 +40,20 @@ struct RoiGridAttrs : OpBase {
   }
 };
 
+// For the ops that also take the channels before the rows and columns, in the map and in the pooled
+// tensor.
+struct RoiLayoutAttrs : RoiGridAttrs {
+  bool channels_first = false;
+
+  // [batch, height, width, channels]
+  Dims<4> MapShape(const Dims<4>& features) const {
+    return channels_first ? Dims<4>{features[0], features[2], features[3], features[1]} : features;
+  }
+
+  // `pooled` is channels-last.
+  Dims<5> InLayout(const Dims<5>& pooled) const {
+    return channels_first ? Dims<5>{pooled[0], pooled[1], pooled[4], rows, cols} : pooled;
+  }
+};
+
 }  // namespace detops

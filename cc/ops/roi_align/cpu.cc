@@ -19,7 +19,7 @@
 //   5. An output larger than the cache is written with streaming stores (roi_align: 1.5x).
 //   6. With few channels, steps 3 and 4 do not pay. A thread then takes whole ROIs from their taps
 //      to their sums (cpu_grids.h; bilinear pooling with 3 channels: 1.3x).
-//   7. Channels-first bins are transposed while they are in the cache (cpu_channels_first.h;
+//   7. Channels-first bins are transposed while they are in the cache (channels_first.h;
 //      bilinear pooling: 1.9x).
 //
 // And for position-sensitive maps, which are repacked first (layout.h):
@@ -28,9 +28,11 @@
 //   9. Deformable bins find their taps a vector at a time (1.13x, and 1.2x with 3 classes).
 #include "cc/ops/roi_align/op.h"
 
+#include "cc/common/roi_schedule/channels_first.h"
 #include "cc/common/roi_schedule/packed_tile.h"
-#include "cc/ops/roi_align/cpu_channels_first.h"
+#include "cc/ops/roi_align/cpu_grids.h"
 #include "cc/ops/roi_align/cpu_repack.h"
+#include "cc/ops/roi_align/cpu_taps.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
@@ -148,6 +150,19 @@ void PoolPositionSensitive(const Cpu& cpu, const SampleLayout<R>& layout, Span<i
   cpu.ForParts(layout.planes(), CostOfPlane(layout, rois), [&](const Cpu& inner, int64_t plane) {
     PoolPlane(inner, layout, rois, planes, plane, pooled);
   });
+}
+
+template <typename T, typename R>
+void PoolChannelsFirst(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois,
+                       const Reader<T>& features, const Out<T, 5>& pooled) {
+  const PlaneTaps<R> taps(cpu, layout, rois, 0);
+  const MapBins<TapSpan<R>> all = taps.bins();
+  const int64_t count = layout.bins_per_roi();
+  const auto pool = [&](int64_t n, const Reader<R>& map, Plane plane, const Writer<R>& bins) {
+    PoolGrids(map, plane, plane.stride, all.Only(n), bins, rois[n] * count);
+  };
+  ChannelsFirstRois<R>{rois, layout.height, layout.width, layout.channels, count}.Pool(
+      cpu, features, pooled, pool);
 }
 
 template <typename T>

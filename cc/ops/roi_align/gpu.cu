@@ -189,21 +189,6 @@ void Unpack(const Gpu& gpu, const Bins<Real<T>>& bins, const Rows<const T>& plan
 }
 
 template <typename T>
-void Transpose(const Gpu& gpu, const T* matrices, Dims<3> shape, T* target) {
-  const In<T, 3> values = {matrices, shape};
-  if (values.size() > 0)
-    TransposeMatrices<T>(gpu, {values, {target, {shape[0], shape[2], shape[1]}}});
-}
-
-// `shape` is [count, channels, places].
-template <typename T>
-const T* ToChannelsLast(const Gpu& gpu, const T* tensor, Dims<3> shape) {
-  T* swapped = gpu.Scratch<T>(shape[0] * shape[1] * shape[2]);
-  Transpose(gpu, tensor, shape, swapped);
-  return swapped;
-}
-
-template <typename T>
 void Pool(const Gpu& gpu, const Bins<Real<T>>& bins, const T* features, T* target) {
   const Rows<const T> planes = Repacked(gpu, bins, features);
   const Rows<T> pooled(target, bins.depth);
@@ -217,11 +202,8 @@ void Pool(const Gpu& gpu, const Bins<Real<T>>& bins, const T* features, T* targe
 template <typename T>
 void Run(const Gpu& gpu, const RoiSample& op, const RoiSample::Args<T>& args) {
   const auto bins = FindTaps(gpu, SampleLayout<Real<T>>(op, args));
-  if (!op.channels_first) return Pool(gpu, bins, args.features.data, args.pooled.data);
-  const Dims<3> maps = {bins.batch, bins.channels, bins.cells()};
-  T* pooled = gpu.Scratch<T>(args.pooled.size());
-  Pool(gpu, bins, ToChannelsLast(gpu, args.features.data, maps), pooled);
-  Transpose(gpu, pooled, {bins.rois.count(), bins.bins_per_roi(), bins.channels}, args.pooled.data);
+  InChannelsLast(gpu, op.channels_first, args.features, args.pooled,
+                 [&](const T* features, T* pooled) { Pool(gpu, bins, features, pooled); });
 }
 
 template <typename T>
@@ -242,14 +224,8 @@ void SumFeaturesGrad(const Gpu& gpu, const Bins<Real<T>>& bins, const T* grad, T
 template <typename T>
 void Run(const Gpu& gpu, const RoiSampleGrad& op, const RoiSampleGrad::Args<T>& args) {
   const auto bins = FindTaps(gpu, SampleLayout<Real<T>>(op, args));
-  if (op.channels_first) {
-    const Dims<3> grads = {bins.rois.count(), bins.channels, bins.bins_per_roi()};
-    T* sums = gpu.Scratch<T>(args.features_grad.size());
-    SumFeaturesGrad(gpu, bins, ToChannelsLast(gpu, args.grad.data, grads), sums);
-    Transpose(gpu, sums, {bins.batch, bins.cells(), bins.channels}, args.features_grad.data);
-  } else {
-    SumFeaturesGrad(gpu, bins, args.grad.data, args.features_grad.data);
-  }
+  InChannelsLast(gpu, op.channels_first, args.grad, args.features_grad,
+                 [&](const T* grad, T* sums) { SumFeaturesGrad(gpu, bins, grad, sums); });
   FillImagesWithNan(gpu, args.features_grad, ImagesOfBadRois(gpu, bins, bins.batch));
 }
 

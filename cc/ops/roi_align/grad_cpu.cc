@@ -16,13 +16,15 @@
 //   3. Consecutive bins on the same 2 x 2 cells are summed in registers (bilinear pooling: 1.2x).
 //   4. One op finds both gradients, with the same taps and planes (deformable PS-ROI: 1.14x).
 //   5. With few channels, bins are taken ROI by ROI (cpu_grids.h; bilinear pooling with 3: 1.35x).
-//   6. Channels-first bins are transposed one ROI at a time (cpu_channels_first.h; bilinear
+//   6. Channels-first bins are transposed one ROI at a time (channels_first.h; bilinear
 //      pooling: 1.7x).
 #include "cc/ops/roi_align/op.h"
 
+#include "cc/common/roi_schedule/channels_first.h"
 #include "cc/common/roi_schedule/order.h"
-#include "cc/ops/roi_align/cpu_channels_first.h"
+#include "cc/ops/roi_align/cpu_grids.h"
 #include "cc/ops/roi_align/cpu_repack.h"
+#include "cc/ops/roi_align/cpu_taps.h"
 
 namespace detops {
 inline namespace DETOPS_BACKEND {
@@ -193,6 +195,19 @@ void BackwardImage(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> 
   if (repacks && map_grad) Repack<Direction::kPlanesToMap>(cpu, layout, repacked.data(), map_grad);
 }
 
+template <typename T, typename R>
+void SumChannelsFirst(const Cpu& cpu, const SampleLayout<R>& layout, Span<int64_t> rois,
+                      const Reader<T>& grad, T* map_grad) {
+  const PlaneTaps<R> taps(cpu, layout, rois, 0);
+  const MapBins<TapSpan<R>> all = taps.bins();
+  const int64_t count = layout.bins_per_roi();
+  const auto scatter = [&](int64_t n, const MapSlice<R>& sums, const Reader<R>& bins) {
+    ScatterGrids(sums, sums.stride, all.Only(n), bins, rois[n] * count);
+  };
+  ChannelsFirstRois<R>{rois, layout.height, layout.width, layout.channels, count}.Sum(
+      cpu, grad, map_grad, scatter);
+}
+
 template <typename R>
 void AddUpByOffset(const SampleLayout<R>& layout, const BinDerivatives<R>& derivatives, Range rois,
                    R* offsets_grad) {
@@ -227,7 +242,7 @@ void Backward(const Cpu& cpu, const RoiSampleAttrs& op, const RoiSampleJointGrad
     const T* map = to_offsets && rois[image].size() > 0 ? args.features.data + origin : nullptr;
     T* map_grad = to_features ? args.features_grad.data + origin : nullptr;
     if (op.channels_first) {
-      SumChannelsFirst(inner, layout, rois[image], grad, {map_grad, {layout.image_size()}});
+      SumChannelsFirst(inner, layout, rois[image], grad, map_grad);
     } else if (map || map_grad) {
       BackwardImage(inner, layout, rois[image], grad, map, map_grad, derivatives);
     }

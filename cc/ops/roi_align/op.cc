@@ -50,10 +50,10 @@ Dims<5> RoiSampleAttrs::SampledShape(const Dims<4>& given, const Dims<3>& rois,
     Require(!Known(channels) || channels % (offsets[4] / 2) == 0, "the ", offsets[4] / 2,
             " classes of `offsets` must divide the ", channels, " output channels.");
   }
-  if (!channels_first) return {grid[0], grid[1], rows, cols, channels};
-  Require(groups == 1 && offsets[4] <= 0, "`channels_first` needs one group and no `offsets`, ",
-          "but there are ", groups, " groups, and `offsets` has shape ", offsets, ".");
-  return {grid[0], grid[1], channels, rows, cols};
+  Require(!channels_first || (groups == 1 && offsets[4] <= 0),
+          "`channels_first` needs one group and no `offsets`, ", "but there are ", groups,
+          " groups, and `offsets` has shape ", offsets, ".");
+  return InLayout({grid[0], grid[1], rows, cols, channels});
 }
 
 Dims<5> MultilevelAttrs::AlignedShape(const Inputs<float>& inputs) const {

@@ -12,7 +12,8 @@ namespace detops {
 
 enum class Sampling { kBilinear, kAlign, kAverage, kDeformable };
 
-struct RoiSampleAttrs : RoiGridAttrs {
+// `channels_first` needs one group and no offsets.
+struct RoiSampleAttrs : RoiLayoutAttrs {
   // "bilinear" (roi_pool), "align" (roi_align), "average" (psroi_pool) or "deformable".
   std::string method = "bilinear";
   // Position-sensitive pooling: output channel d of a bin in group cell (i, j) reads the input
@@ -21,19 +22,11 @@ struct RoiSampleAttrs : RoiGridAttrs {
   int64_t sampling_ratio = 0;  // "align" (0: adaptive) and "deformable"
   bool aligned = false;        // "align"
   float offset_scale = 0;      // "deformable"
-  // The channels come before the rows and columns, in the map and in the pooled tensor. It needs
-  // one group and no offsets.
-  bool channels_first = false;
   DETOPS_FIELDS(rows, cols, spatial_scale, method, group_rows, group_cols, sampling_ratio, aligned,
                 offset_scale, channels_first)
 
   Sampling sampling() const;
   const char* Function() const;
-
-  // [batch, height, width, channels]
-  Dims<4> MapShape(const Dims<4>& features) const {
-    return channels_first ? Dims<4>{features[0], features[2], features[3], features[1]} : features;
-  }
 
   // `offsets` is [1 or batch, R, part_rows, part_cols, 2 * classes] with x before y.
   // An empty last axis means no offsets, whatever the other axes are.

@@ -102,15 +102,15 @@ class BinTerms {
  public:
   explicit BinTerms(const RotatedGeometry& geometry) : geometry_(geometry) {}
 
-  // Calls visit(bin, terms) for each bin of the ROI, numbered as in the pooled tensor.
+  // Calls visit(bin, terms) for each bin of the ROI, numbered row by row from `first_bin` on.
   template <typename Visit>
-  DETOPS_INLINE void ForEach(int64_t index, const RotatedRoi& roi, Visit visit) {
+  DETOPS_INLINE void ForEach(const RotatedRoi& roi, int64_t first_bin, Visit visit) {
     const int64_t rows = geometry_.rows, cols = geometry_.cols;
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t first = 0; first < cols; first += lanes_.kCount) {
         const bool in_lanes = std::is_same_v<R, float> && lanes_.Find(geometry_, roi, row, first);
         for (int64_t col = first; col < Min(first + lanes_.kCount, cols); ++col) {
-          visit((index * rows + row) * cols + col,
+          visit(first_bin + row * cols + col,
                 in_lanes ? FromLane(col - first) : FromSamples(roi, row, col));
         }
       }

@@ -51,9 +51,9 @@ struct RotatedGeometry {
   RotatedGeometry(const RotatedRoiAlignAttrs& op, const Args& args)
       : rois(args.rois, args.features.shape[0], 5),
         batch(args.features.shape[0]),
-        height(args.features.shape[1]),
-        width(args.features.shape[2]),
-        channels(args.features.shape[3]),
+        height(op.MapShape(args.features.shape)[1]),
+        width(op.MapShape(args.features.shape)[2]),
+        channels(op.MapShape(args.features.shape)[3]),
         rows(op.rows),
         cols(op.cols),
         scale(op.spatial_scale),

@@ -7,6 +7,7 @@
 #include "cc/common/bilinear/gpu.h"
 #include "cc/common/rois/gpu_bad_rois.h"
 #include "cc/ops/rotated_roi_align/geometry.h"
+#include "cc/ops/swap_axes/gpu_transpose.h"
 
 namespace detops {
 namespace {
@@ -49,11 +50,10 @@ RotatedBins FindFrames(const Gpu& gpu, const RotatedGeometry& geometry) {
 }
 
 template <typename T>
-void Run(const Gpu& gpu, const RotatedRoiAlign& op, const RotatedRoiAlign::Args<T>& args) {
+void PoolRotated(const Gpu& gpu, const RotatedBins& bins, const T* features, T* target) {
   using R = Real<T>;
-  const RotatedBins bins = FindFrames(gpu, RotatedGeometry(op, args));
-  const Rows<const T> map(args.features.data, bins.channels);
-  const Rows<T> pooled(args.pooled.data, bins.channels);
+  const Rows<const T> map(features, bins.channels);
+  const Rows<T> pooled(target, bins.channels);
   gpu.ForEach(bins.count(), pooled.packs(), [=] DETOPS_DEVICE(int64_t bin, int64_t pack) {
     Pack<R> sum{};
     bins.ForEachSampleOf<R>(bin, [&](Plane plane, const Footprint<TapPair<R>>& sample) {
@@ -64,14 +64,22 @@ void Run(const Gpu& gpu, const RotatedRoiAlign& op, const RotatedRoiAlign::Args<
 }
 
 template <typename T>
-void Run(const Gpu& gpu, const RotatedRoiAlignGrad& op, const RotatedRoiAlignGrad::Args<T>& args) {
-  using R = Real<T>;
+void Run(const Gpu& gpu, const RotatedRoiAlign& op, const RotatedRoiAlign::Args<T>& args) {
   const RotatedBins bins = FindFrames(gpu, RotatedGeometry(op, args));
-  const Rows<const T> grads(args.grad.data, bins.channels);
+  InChannelsLast(gpu, op.channels_first, args.features, args.pooled,
+                 [&](const T* features, T* pooled) { PoolRotated(gpu, bins, features, pooled); });
+}
+
+template <typename T>
+void SumRotated(const Gpu& gpu, const RotatedBins& bins, const T* bin_grads, T* features_grad) {
+  using R = Real<T>;
+  const Rows<const T> grads(bin_grads, bins.channels);
   // Adaptive samples are over half a cell apart, so that few of a bin's reach any one cell.
-  const int64_t most_samples = op.sampling_ratio > 0 ? op.sampling_ratio * op.sampling_ratio : 128;
-  const SumTarget<T> target = {args.features_grad.data, args.features.size(), bins.channels,
-                               bins.channels, bins.count() * most_samples};
+  const auto ratio = static_cast<int64_t>(bins.sampling_ratio);
+  const int64_t most_samples = ratio > 0 ? ratio * ratio : 128;
+  const int64_t size = bins.batch * bins.height * bins.width * bins.channels;
+  const SumTarget<T> target = {features_grad, size, bins.channels, bins.channels,
+                               bins.count() * most_samples};
   Scatter(gpu, target, bins.count(), grads.packs(),
           [=] DETOPS_DEVICE(int64_t bin, int64_t pack, const Sums<R>& sums) {
             const Pack<R> grad = grads.Read(bin * bins.channels, pack);
@@ -79,6 +87,13 @@ void Run(const Gpu& gpu, const RotatedRoiAlignGrad& op, const RotatedRoiAlignGra
               ScatterGrad(sums, plane, sample, pack, grad);
             });
           });
+}
+
+template <typename T>
+void Run(const Gpu& gpu, const RotatedRoiAlignGrad& op, const RotatedRoiAlignGrad::Args<T>& args) {
+  const RotatedBins bins = FindFrames(gpu, RotatedGeometry(op, args));
+  InChannelsLast(gpu, op.channels_first, args.grad, args.features_grad,
+                 [&](const T* grad, T* sums) { SumRotated(gpu, bins, grad, sums); });
   FillImagesWithNan(gpu, args.features_grad, ImagesOfBadRois(gpu, bins, bins.batch));
 }
 

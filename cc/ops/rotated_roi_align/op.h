@@ -6,15 +6,15 @@
 
 namespace detops {
 
-struct RotatedRoiAlignAttrs : RoiGridAttrs {
+struct RotatedRoiAlignAttrs : RoiLayoutAttrs {
   int64_t sampling_ratio = 0;  // 0: adaptive
-  DETOPS_FIELDS(rows, cols, spatial_scale, sampling_ratio)
+  DETOPS_FIELDS(rows, cols, spatial_scale, sampling_ratio, channels_first)
 
   const char* Function() const { return "rotated_roi_align"; }
 
   Dims<5> AlignedShape(const Dims<4>& features, const Dims<3>& rois) const {
     RequireBetween("sampling_ratio", sampling_ratio, 0, kMaxSamplingRatio);
-    return PooledShape(features, rois, 5);
+    return InLayout(PooledShape(MapShape(features), rois, 5));
   }
 };
 

@@ -52,5 +52,27 @@ void TransposeMatrices(const Gpu& gpu, const SwapAxes::Args<T>& args) {
   });
 }
 
+// A tensor whose last two axes are its places, as a matrix for each of its leading indices.
+template <typename E, int kRank>
+Dims<3> ChannelsByPlaces(const View<E, kRank>& view) {
+  const Dims<kRank>& shape = view.shape;
+  return {kRank == 5 ? shape[0] * shape[1] : shape[0], shape[kRank - 3],
+          shape[kRank - 2] * shape[kRank - 1]};
+}
+
+// Calls run(input, output) with channels-last memory. If the tensors are channels-first, that is
+// scratch memory, which is transposed from the one and to the other.
+template <typename T, int kIn, int kOut, typename Run>
+void InChannelsLast(const Gpu& gpu, bool channels_first, const In<T, kIn>& input,
+                    const Out<T, kOut>& output, Run run) {
+  if (!channels_first) return run(input.data, output.data);
+  const Dims<3> from = ChannelsByPlaces(input), to = ChannelsByPlaces(output);
+  const Out<T, 3> source = {gpu.Scratch<T>(input.size()), {from[0], from[2], from[1]}};
+  T* result = gpu.Scratch<T>(output.size());
+  if (input.size() > 0) TransposeMatrices<T>(gpu, {{input.data, from}, source});
+  run(source.data, result);
+  TransposeMatrices<T>(gpu, {{result, {to[0], to[2], to[1]}}, {output.data, to}});
+}
+
 }  // namespace DETOPS_BACKEND
 }  // namespace detops

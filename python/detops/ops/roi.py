@@ -17,11 +17,10 @@ from typing import Any
 import tensorflow as tf
 
 from detops import arguments
-from detops._library import under_xla
 from detops.arguments import IntPair, RoiInputs, TensorLike, op_function
 from detops.ops import layout
 from detops.ops.gradients import Forward, gradient_of, is_zeros, no_second_order, refuse_gradient_of
-from detops.ops.regions import grid_attrs, pool_regions
+from detops.ops.regions import grid_attrs, pool_regions, pools_channels_first
 
 _OFFSETS = "the `offsets` of deformable_psroi_pool"
 
@@ -220,17 +219,11 @@ def _pool(op: str, inputs: RoiInputs, **attrs: Any) -> tf.Tensor | tf.RaggedTens
     features, rois, offsets, data_format = inputs
     if offsets is None and op == "RoiSample":
         attrs["offsets"] = arguments.absent(5, arguments.real_type(features.dtype))
-        if data_format == "channels_first" and _pools_channels_first(features, attrs):
-            attrs["channels_first"] = True  # so the result needs no transposing either
-            return pool_regions(op, rois, None, "channels_last", features=features, **attrs)
-    features = layout.channels_last(features, data_format)
+        has_groups = attrs.get("group_rows", 1) * attrs.get("group_cols", 1) > 1
+        attrs["channels_first"] = not has_groups and pools_channels_first(features, data_format)
+    if not attrs.get("channels_first"):
+        features = layout.channels_last(features, data_format)
     return pool_regions(op, rois, offsets, data_format, features=features, **attrs)
-
-
-def _pools_channels_first(features: tf.Tensor, attrs: dict[str, Any]) -> bool:
-    """Whether RoiSample should transpose as it goes. Its threads then share out the channels."""
-    has_groups = attrs.get("group_rows", 1) * attrs.get("group_cols", 1) > 1
-    return not has_groups and (features.shape[1] or 0) >= 64 and not under_xla()
 
 
 @gradient_of("RoiMaxPool")

@@ -17,7 +17,7 @@ from detops._library import raw_op
 from detops.arguments import ArgumentValueError, IntPair, TensorLike, cheap, op_function
 from detops.ops import layout
 from detops.ops.gradients import Forward, gradient_of
-from detops.ops.regions import grid_attrs, pool_regions
+from detops.ops.regions import grid_attrs, pool_regions, pools_channels_first
 
 
 @op_function
@@ -109,12 +109,14 @@ def rotated_roi_align(
     """
     features = arguments.floats("features", features)
     features = arguments.feature_map("features", features, data_format)
+    as_it_is = pools_channels_first(features, data_format)
     return pool_regions(
         "RotatedRoiAlign",
         arguments.regions(rois, features, coordinates=5),
         None,
         data_format,
-        features=layout.channels_last(features, data_format),
+        features=features if as_it_is else layout.channels_last(features, data_format),
+        channels_first=as_it_is,
         sampling_ratio=arguments.integer("sampling_ratio", sampling_ratio),
         **grid_attrs(output_size, spatial_scale),
     )

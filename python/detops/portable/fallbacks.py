@@ -26,11 +26,25 @@ from detops.portable.soft_nms import soft_nms
 from detops.portable.target_assign import target_assign
 from detops_kernels import OPS
 
+
+def _in_either_layout(pool: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    """Gives the fallback of a ROI op the attribute `channels_first`."""
+
+    def run(features: tf.Tensor, channels_first: bool, **arguments: Any) -> tf.Tensor:
+        if not channels_first:
+            return pool(features, **arguments)
+        return tf.transpose(
+            pool(tf.transpose(features, [0, 2, 3, 1]), **arguments), [0, 1, 4, 2, 3]
+        )
+
+    return run
+
+
 FALLBACKS: dict[str, Callable[..., Any]] = {
     "RoiMaxPool": roi_max_pool,
-    "RoiSample": roi_sample,
+    "RoiSample": _in_either_layout(roi_sample),
     "MultilevelRoiAlign": multilevel_roi_align,
-    "RotatedRoiAlign": rotated_roi_align,
+    "RotatedRoiAlign": _in_either_layout(rotated_roi_align),
     "RotatedBoxIou": rotated_box_iou,
     "DeformSample": deform_sample,
     "DeformableAttention": deformable_attention,

@@ -36,16 +36,8 @@ EDGE_SAMPLES = 64
 
 
 def roi_sample(
-    features: tf.Tensor,
-    rois: tf.Tensor,
-    offsets: tf.Tensor,
-    method: str,
-    channels_first: bool = False,
-    **attrs: Any,
+    features: tf.Tensor, rois: tf.Tensor, offsets: tf.Tensor, method: str, **attrs: Any
 ) -> tf.Tensor:
-    if channels_first:
-        pooled = roi_sample(tf.transpose(features, [0, 2, 3, 1]), rois, offsets, method, **attrs)
-        return tf.transpose(pooled, [0, 1, 4, 2, 3])
     function, groups = FUNCTIONS[method], attrs["group_rows"] * attrs["group_cols"]
     regions = Rois(function, rois, features)
     moved = offsets.shape[-1] != 0
