@@ -14,6 +14,8 @@
 //      (1.7x), whose next channels are prefetched (1.15x at batch 8).
 //   4. Such a tile gets a sparse table of maxima along x (1.2x).
 //   5. An output larger than the cache is written with streaming stores (1.25x).
+//   6. With few channels, a thread takes whole ROIs from their edges to their maxima (3 channels:
+//      1.15x).
 #include "cc/ops/roi_max_pool/op.h"
 
 #include "cc/ops/roi_max_pool/cpu_sparse_table.h"
