@@ -11,6 +11,12 @@
 namespace detops {
 inline namespace DETOPS_BACKEND {
 
+// Cell n has its value at position n.
+template <typename V>
+struct MapPosition {
+  V y, x;
+};
+
 template <typename R>
 struct Tap {
   int32_t cell;  // a row or a column

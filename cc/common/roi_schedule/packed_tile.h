@@ -53,12 +53,8 @@ class PackedTile {
   }
 
   // Where each cell of the copy lies in the map.
-  DETOPS_INLINE Span<int64_t> cells() const {
-    return {cells_.data(), cells_.data() + cells_.size()};
-  }
-  DETOPS_INLINE Span<PackedBin<Term>> bins() const {
-    return {bins_.data(), bins_.data() + bins_.size()};
-  }
+  DETOPS_INLINE Span<int64_t> cells() const { return SpanOf(cells_); }
+  DETOPS_INLINE Span<PackedBin<Term>> bins() const { return SpanOf(bins_); }
 
   // Called with each bin's number, this spreads the fetching of the next block over this one's
   // work.

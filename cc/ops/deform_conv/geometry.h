@@ -74,12 +74,8 @@ struct DeformGeometry {
     return mask && pixel.image >= 0 ? mask[pixel.index * samples_per_pixel() + sample] : 1;
   }
 
-  struct Position {
-    R y, x;
-  };
-
   // Where one kernel position of one pixel samples the map. For padding, that is off the map.
-  DETOPS_INLINE Position PositionOf(const Pixel& pixel, int64_t group, int64_t tap) const {
+  DETOPS_INLINE MapPosition<R> PositionOf(const Pixel& pixel, int64_t group, int64_t tap) const {
     if (pixel.image < 0 || height * width == 0) return {-1, -1};
     const R* shift = &offsets[2 * (pixel.index * samples_per_pixel() + SampleIndex(group, tap))];
     const int32_t row = static_cast<int32_t>(tap) / static_cast<int32_t>(x.taps);
@@ -90,7 +86,7 @@ struct DeformGeometry {
 
   // The taps of that sample. With `slopes`, they also suit Differentiate().
   DETOPS_INLINE Sample Unmasked(const Pixel& pixel, int64_t group, int64_t tap, bool slopes) const {
-    const Position at = PositionOf(pixel, group, tap);
+    const MapPosition<R> at = PositionOf(pixel, group, tap);
     if (!(IsFinite(at.y) && IsFinite(at.x))) {
       const TapPair<R> not_a_number = {{0, NAN, NAN}, {}, 0, 1};
       return {not_a_number, not_a_number};

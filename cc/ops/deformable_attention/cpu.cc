@@ -15,7 +15,8 @@
 //
 //   1. The work goes head by head, on a packed copy of the head's values (cpu_head.h; 1.6x).
 //   2. That order reads the points with long strides, so later queries' are prefetched (1.3x).
-//   3. Corners off the map read a cell of zeros, so that no branch depends on them (decoder: 1.3x).
+//   3. Corners off the map read a cell of zeros, so that no branch depends on them
+//      (decoder, the kernel alone: 1.3x).
 #include "cc/ops/deformable_attention/op.h"
 
 #include "cc/ops/deformable_attention/cpu_corners.h"

@@ -15,6 +15,7 @@ DETOPS_INLINE void ForEachBin(const MapBins<TapSpan<R>> bins, Range rows, Visit 
   for (int64_t n = 0; n < bins.grids; ++n) {
     const BinGrid<TapSpan<R>> grid = bins.Grid(n);
     for (const TapSpan<R> ys : grid.ys) {
+      // An empty span ends at 0. It passes for the whole map, since its bins must be written too.
       if (ys.end < rows.begin || ys.begin >= rows.end) continue;
       const auto y_pair = ys.size == 2 ? TwoTaps<R>{ys.taps[0], ys.taps[1]} : TwoTaps<R>{};
       for (const TapSpan<R>& xs : grid.xs) {

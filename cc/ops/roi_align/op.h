@@ -91,7 +91,7 @@ struct RoiSampleOffsetsGrad : RoiSampleAttrs {
   }
 };
 
-// The two above in one op, which finds the taps once for both.
+// The two above in one op. On the CPU it finds the taps once for both.
 struct RoiSampleJointGrad : RoiSampleAttrs {
   static constexpr const char* kName = "RoiSampleJointGrad";
 

@@ -6,8 +6,8 @@
 //
 // The steps that make it fast, with their gains (docs/architecture.md has the method):
 //
-//   1. Samples that share a cell share a term of the sum (cpu_terms.h; 1.45x).
-//   2. Small bins find their terms a vector of bins at a time (1.55x).
+//   1. Samples that share a cell share a term of the sum (cpu_terms.h; 1.45x without step 2).
+//   2. Small bins find their terms a vector of bins at a time (the kernel alone: 1.6x).
 //   3. ROIs are taken in the order of their place on the map (1.1x).
 //   4. Channels-first bins are transposed while they are in the cache (channels_first.h; 1.15x).
 #include "cc/ops/rotated_roi_align/op.h"

@@ -23,12 +23,6 @@ struct RotatedSide {
   int samples;  // in a bin
 };
 
-// Cell n has its value at position n.
-template <typename V>
-struct MapPosition {
-  V y, x;
-};
-
 struct RotatedRoi {
   // The point that is `down` and `across` from the centre, in the box's own frame.
   template <typename V>

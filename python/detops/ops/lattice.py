@@ -46,7 +46,7 @@ class Lattice(NamedTuple):
 
     def filter(self, values: tf.Tensor, run: RunOp = raw_op) -> tf.Tensor:
         """Filters `(batch, points, channels)`."""
-        return run("LatticeFilter", values=values, reverse=False, **self._asdict())
+        return run("LatticeFilter", values=values, **self._asdict())
 
 
 @op_function
